@@ -1,0 +1,114 @@
+"""oneMKL verbose output: `MKL_VERBOSE SGEMM(T,N,768,16,256,0x7f...) 1.76ms CNR:OFF ... NThr:1`."""
+
+import re
+from typing import NamedTuple
+
+from sidecar.formats.base import LineReader
+from sidecar.records import Kernel, RuntimeInfo
+
+MARKER = b"MKL_VERBOSE "
+TO_MILLISECONDS = {b"ns": b"e-6\n", b"us": b"e-3\n", b"ms": b"\n", b"s": b"e3\n"}
+MAX_DIMENSION_DIGITS = 10
+
+_ROUTINE = re.compile(r"(\w+)\((.*)")
+_BANNER = re.compile(r"(?:oneMKL|Intel\(R\) MKL) (\d[\d.]*(?: Update \d+)?)(?:.*? architecture ([^,]*))?")
+_THREADS = re.compile(rb"NThr:(\d+)")
+_GPU = re.compile(rb" GPU\d")
+# First letter of a BLAS routine -> bytes per element, real FLOPs per multiply-add.
+_TYPES = {"S": (4, 2), "D": (8, 2), "C": (8, 8), "Z": (16, 8), "H": (2, 2)}
+
+
+class Call(NamedTuple):
+    """What stays the same between calls. Arrays print as addresses, which do not."""
+
+    leading: bytes  # routine and arguments, up to the first address
+    last: bytes  # the last argument, which is a strided batch's size
+    on_gpu: bool
+
+
+def cut(text: bytes) -> tuple[tuple[bytes, bytes, bool], bytes] | None:
+    """Split the text after the marker into the fields of a Call, and milliseconds with a newline."""
+    arguments, _, tail = text.rpartition(b") ")
+    time = tail.partition(b" ")[0].rstrip()
+    number = time.rstrip(b"nums")
+    exponent = TO_MILLISECONDS.get(time[len(number) :])
+    if exponent is None or not arguments or b"," in number:
+        return None
+    leading = arguments.partition(b"0x")[0]
+    last = arguments.rpartition(b",")[2] if b"STRIDED" in leading else b""
+    return (leading, last, b"GPU" in tail and bool(_GPU.search(tail))), number + exponent
+
+
+def kernel_of(call: Call) -> Kernel | None:
+    match = _ROUTINE.fullmatch(call.leading.decode())
+    if not match:
+        return None
+    routine, text = match[1], match[2].removesuffix("desc:").rstrip(",")
+    names = ("mkl", "gpu" if call.on_gpu else "cpu", routine, "")
+    if routine == "FFT":
+        return Kernel(*names, re.sub(r",tLim:\d+", "", text))  # a thread limit is how, not what
+    arguments = text.upper().split(",")
+    dims = [int(word) for word in arguments if word.isdecimal() and len(word) <= MAX_DIMENSION_DIGITS]
+    if not dims:
+        return Kernel(*names)  # batched calls print their sizes as addresses
+    batch = int(call.last) if call.last.isdigit() and len(call.last) <= MAX_DIMENSION_DIGITS else 1
+    shape = ",".join(arguments) + (f" batch{batch}" if call.last else "")
+    multiply_adds, elements = _work(routine[1:].removesuffix("_BATCH_STRIDED"), dims)
+    element_bytes, flops = _TYPES.get(routine[0], (0, 0))
+    size = batch * elements * element_bytes
+    return Kernel(*names, shape, batch * multiply_adds * flops, size, (("total", size),) if size else ())
+
+
+def _work(operation: str, dims: list[int]) -> tuple[int, int]:
+    """Multiply-adds and tensor elements."""
+    match operation, dims:
+        case "GEMM", [m, n, k]:
+            return m * n * k, m * k + k * n + m * n
+        case "GEMV", [m, n]:
+            return m * n, m * n + m + n
+        case "DOT", [n]:
+            return n, 2 * n
+    return 0, 0
+
+
+class MklReader(LineReader):
+    def read(self, lines: list[bytes]) -> list[bytes]:
+        rest = []
+        buffer_of = self.out.buffers.get
+        for line in lines:
+            before, marker, text = line.rpartition(MARKER)
+            if not marker:
+                rest.append(line)
+                continue
+            if before and MARKER in before:
+                self.out.reject("torn_line")
+            elif before:
+                rest.append(before)
+            parts = cut(text)
+            if parts is None:
+                self._read_untimed(text)
+            elif (buffer := buffer_of(parts[0])) is not None:
+                buffer += parts[1]
+            else:
+                self._read_new_call(Call(*parts[0]), parts[1], text)
+        return rest
+
+    def _read_new_call(self, call: Call, time: bytes, text: bytes) -> None:
+        try:
+            kernel = kernel_of(call)
+        except UnicodeDecodeError:
+            self.out.reject("invalid_utf8")
+            return
+        if kernel is None:
+            self._read_untimed(text)
+            return
+        self.out.remember(call, len(call.leading) + len(call.last), kernel).extend(time)
+        if threads := _THREADS.search(text):
+            self.out.emit(RuntimeInfo("mkl", threads=threads[1].decode()))
+
+    def _read_untimed(self, text: bytes) -> None:
+        words = text.decode(errors="replace")
+        if banner := _BANNER.match(words):
+            self.out.emit(RuntimeInfo("mkl", version=banner[1], isa=(banner[2] or "").strip()))
+        elif _ROUTINE.match(words):
+            self.out.reject("bad_time" if ") " in words else "torn_line")

@@ -1,0 +1,145 @@
+"""Problem descriptors: the dimensions of a call's tensors, and its FLOPs.
+
+A multiply-add is two FLOPs, and kernel taps that land on padding count, as in PyTorch's FLOP counter.
+Every function here raises ValueError or LookupError on text that it cannot read.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from math import prod
+
+from msgspec import Struct
+
+from sidecar.formats.onednn.lines import Call
+
+Dims = Sequence[int]
+
+_KEY = re.compile(r"([a-z]+)(\d+)")
+_GATES = {"lstm": 4, "gru": 3}
+
+
+class Problem(Struct, gc=False):
+    text: str  # spelled the same by every oneDNN version
+    sources: Sequence[Dims]
+    destination: Dims
+    weights: Dims = ()
+    bias: Dims = ()
+    flops: float = 0
+
+
+def _keyed(text: str) -> dict[str, int]:
+    return {key: int(value) for key, value in _KEY.findall(text)}
+
+
+def _axes(keys: dict[str, int], names: tuple[str, str, str]) -> list[int]:
+    return [keys[name] for name in names if name in keys]
+
+
+def _shapes(text: str) -> list[list[int]]:
+    return [list(map(int, shape.split("x"))) for shape in text.split(":")]
+
+
+def _broadcast(left: Dims, right: Dims) -> list[int]:
+    return list(map(max, left, right))
+
+
+_INPUT, _OUTPUT, _WINDOW = (("id", "ih", "iw"), ("od", "oh", "ow"), ("kd", "kh", "kw"))
+
+
+def _convolution(call: Call) -> Problem:
+    keys = _keyed(call.problem)
+    batch, inputs, outputs, groups = keys["mb"], keys["ic"], keys["oc"], keys.get("g") or 1
+    before, after, window = _axes(keys, _INPUT), _axes(keys, _OUTPUT), _axes(keys, _WINDOW)
+    weights = [outputs // groups, inputs // groups, *window]
+    text = call.problem
+    if "g" in keys:
+        weights = [groups, *weights] if groups > 1 else weights
+        text = (f"g{groups}" if groups > 1 else "") + text.replace(f"g{groups}", "", 1)
+    flops = 2 * batch * prod(weights) * prod(after if call.kind == "convolution" else before)
+    return Problem(text, [[batch, inputs, *before]], [batch, outputs, *after], weights, [outputs], flops)
+
+
+def _inner_product(call: Call) -> Problem:
+    keys = _keyed(call.problem)
+    batch, outputs, inputs = keys["mb"], keys["oc"], [keys["ic"], *_axes(keys, _INPUT)]
+    flops = 2 * batch * outputs * prod(inputs)
+    return Problem(call.problem, [[batch, *inputs]], [batch, outputs], [outputs, *inputs], [outputs], flops)
+
+
+def _matmul(call: Call) -> Problem:
+    if ":" in call.problem:
+        text = ":".join(call.problem.split(":")[:2])
+    else:
+        keys = _keyed(call.problem)
+        batch = f"{keys['b']}x" if "b" in keys else ""
+        text = f"{batch}{keys['m']}x{keys['k']}:{batch}{keys['k']}x{keys['n']}"
+    source, weights = _shapes(text)
+    result = [*_broadcast(source[:-2], weights[:-2]), source[-2], weights[-1]]
+    return Problem(text, [source], result, weights, weights[-1:], 2 * prod(result) * source[-1])
+
+
+def _rnn(call: Call) -> Problem:
+    keys = _keyed(call.problem)
+    hidden, output = (keys["dhc"], keys["dic"]) if "dhc" in keys else (keys["dic"], keys["dic"])
+    cells = keys["l"] * (2 if "bidirectional" in call.auxiliary else 1)
+    gates = next((count for cell, count in _GATES.items() if cell in call.auxiliary), 1)
+    weights = cells * gates * hidden * (keys["slc"] + keys["sic"])
+    if "wei_proj" in call.tensors and not re.search(r"wei_proj[_:]undef", call.tensors):
+        weights += cells * hidden * output
+    steps = [keys["t"], keys["mb"]]
+    result = [*steps, output * (2 if "_concat" in call.auxiliary else 1)]
+    flops = 2 * prod(steps) * weights
+    return Problem(call.problem, [[*steps, keys["slc"]]], result, [weights], [cells * gates * hidden], flops)
+
+
+def _attention(call: Call) -> Problem:
+    query, key, value = _shapes(call.problem)[:3]
+    flops = 2 * prod(query[:-1]) * key[-1] * (query[-1] + value[-1])
+    return Problem(call.problem, [query, key, value], [*query[:-1], value[-1]], flops=flops)
+
+
+def _elementwise(call: Call) -> Problem:
+    """One shape in, the same or a resampled one out."""
+    text = call.problem.removeprefix("x")
+    if text[0].isdigit():
+        (dims,) = _shapes(text)
+        return Problem(text, [dims], dims)
+    keys = _keyed(text)
+    channels, before = [keys["mb"], keys["ic"]], _axes(keys, _INPUT)
+    text = re.sub(r"d[dhw]0(?=p)", "", text)  # only newer versions print a pooling's dilation
+    return Problem(text, [channels + before], channels + (_axes(keys, _OUTPUT) or before))
+
+
+def _binary(call: Call) -> Problem:
+    first, second = _shapes(call.problem.partition(" ")[0])[:2]
+    return Problem(call.problem, [first, second], _broadcast(first, second))
+
+
+def _reduction(call: Call) -> Problem:
+    source, result = _shapes(call.problem)
+    return Problem(call.problem, [source], result)
+
+
+def _concat(call: Call) -> Problem:
+    text = call.problem.partition(" ")[0]
+    sources = _shapes(text)
+    result = list(sources[0])
+    if len(sources) > 1:
+        axis = _keyed(call.auxiliary.replace(":", ""))["axis"]
+        result[axis] = sum(source[axis] for source in sources)
+    return Problem(text, sources, result)
+
+
+PROBLEMS: dict[str, Callable[[Call], Problem]] = {
+    **dict.fromkeys(("convolution", "deconvolution"), _convolution),
+    **dict.fromkeys(("matmul", "gemm", "gemm_api"), _matmul),
+    **dict.fromkeys(("binary", "prelu"), _binary),
+    **dict.fromkeys(("eltwise", "softmax", "logsoftmax", "shuffle", "reorder", "sum"), _elementwise),
+    **dict.fromkeys(("batch_normalization", "group_normalization", "layer_normalization"), _elementwise),
+    **dict.fromkeys(("pooling", "resampling", "lrn"), _elementwise),
+    "concat": _concat,
+    "inner_product": _inner_product,
+    "reduction": _reduction,
+    "rnn": _rnn,
+    "sdpa": _attention,
+}

@@ -1,0 +1,114 @@
+"""Where readers leave their records, and the kernel cache that makes the hot path cheap.
+
+A model runs the same few hundred kernels for ever. A reader cuts each line into the kernel's text and
+the time's text, and appends the time to that kernel's buffer. Times become numbers later, in bulk.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterator
+from typing import Annotated
+
+import msgspec
+
+from sidecar.records import (
+    MAX_EXECUTION_SECONDS,
+    Compiles,
+    Executions,
+    Kernel,
+    Reason,
+    Record,
+    Rejected,
+)
+
+MAX_MILLISECONDS = MAX_EXECUTION_SECONDS * 1000
+CACHE_ENTRY_BYTES = 700  # measured cost of one entry beyond its text
+MAX_CACHE_BYTES = 10 << 20  # over all sources: some 12,000 kernels
+MIN_LINES_PER_DRAIN = 50_000
+LINES_PER_KERNEL = 60  # a drain visits every kernel, so many kernels call for fewer drains
+BATCH_BYTES = 2048  # the store sorts each batch, and short lists sort fastest
+
+_TIME = re.compile(rb"\s*(\d{1,30}(?:\.\d{0,30})?(?:[eE][-+]?\d{1,3})?)\.?\s*")
+_decode_times = msgspec.json.Decoder(list[Annotated[float, msgspec.Meta(ge=0, le=MAX_MILLISECONDS)]]).decode
+
+
+def parse_milliseconds(text: bytes | bytearray) -> float | None:
+    """One time, or None for what `float` would let through: nan, inf, negatives, 1_0."""
+    if (match := _TIME.fullmatch(text)) and (value := float(match[1])) <= MAX_MILLISECONDS:
+        return value
+    return None
+
+
+class Outbox:
+    def __init__(self) -> None:
+        # Kernel text -> milliseconds as text, each ending in a newline.
+        self.buffers: dict[Hashable, bytearray] = {}
+        self.cache_bytes = 0
+        self.lines_waiting = 0
+        self._kernels: list[tuple[bytearray, Kernel, str | None]] = []
+        self._records: list[Record] = []
+        self._rejected: Counter[Reason] = Counter()
+
+    def emit(self, record: Record) -> None:
+        self._records.append(record)
+
+    def reject(self, reason: Reason, count: int = 1) -> None:
+        self._rejected[reason] += count
+
+    def remember(self, key: Hashable, key_bytes: int, kernel: Kernel, cache: str | None = None) -> bytearray:
+        """Give a kernel a buffer for its execution times or, with `cache`, for its creation times."""
+        buffer = self.buffers[key] = bytearray()
+        self._kernels.append((buffer, kernel, cache))
+        self.cache_bytes += key_bytes + CACHE_ENTRY_BYTES
+        return buffer
+
+    def forget(self) -> None:
+        """Empty the cache. Call `drain` first."""
+        self.buffers.clear()
+        self._kernels.clear()
+        self.cache_bytes = 0
+
+    def take_records(self) -> list[Record]:
+        """The records that are ready, which leaves out buffered times."""
+        records, self._records = self._records, []
+        records += [Rejected(reason, count) for reason, count in self._rejected.items()]
+        self._rejected.clear()
+        return records
+
+    def drain(self) -> Iterator[Record]:
+        """Everything, buffered times included."""
+        self.lines_waiting = 0
+        for buffer, kernel, cache in self._kernels:
+            while buffer:
+                end = buffer.find(b"\n", BATCH_BYTES) + 1 or len(buffer)
+                times = self._decode(buffer[: end - 1])
+                del buffer[:end]
+                if not times:
+                    continue
+                if cache is None:
+                    yield Executions(kernel, times, 1000)
+                else:
+                    yield Compiles(kernel, cache, len(times), sum(times) / 1000)
+        yield from self.take_records()
+
+    def _decode(self, text: bytearray) -> list[float]:
+        try:
+            if times := _decode_times(b"[" + text.replace(b"\n", b",") + b"]"):
+                return times
+        except msgspec.DecodeError:
+            pass
+        parsed = [parse_milliseconds(time) for time in text.split(b"\n")]
+        if bad := parsed.count(None):
+            self.reject("bad_time", bad)
+        return [time for time in parsed if time is not None]
+
+
+def are_full(outboxes: Collection[Outbox]) -> bool:
+    """Whether their caches should be forgotten."""
+    return sum(outbox.cache_bytes for outbox in outboxes) > MAX_CACHE_BYTES
+
+
+def need_draining(outboxes: Collection[Outbox]) -> bool:
+    lines = sum(outbox.lines_waiting for outbox in outboxes)
+    kernels = sum(len(outbox.buffers) for outbox in outboxes)
+    return lines > max(MIN_LINES_PER_DRAIN, LINES_PER_KERNEL * kernels) or are_full(outboxes)

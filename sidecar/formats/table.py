@@ -1,0 +1,89 @@
+"""Every format, and how it is recognised from content. Modules load only when their input appears."""
+
+import re
+import zlib
+from pkgutil import resolve_name
+from typing import NamedTuple
+
+from sidecar.formats.base import LineReader, ProfileReader
+
+HEAD_BYTES = 16_384
+GZIP_MAGIC = b"\x1f\x8b"
+
+
+class TextFormat(NamedTuple):
+    reader: str
+    markers: tuple[bytes, ...]  # a stream gets this reader once any of them has appeared in it
+
+    def load(self) -> type[LineReader]:
+        reader: type[LineReader] = resolve_name(f"sidecar.formats.{self.reader}")
+        return reader
+
+
+class ProfileFormat(NamedTuple):
+    runtime: str
+    reader: str
+    head: re.Pattern[bytes]  # matches the start of the decompressed file
+
+    def load(self) -> ProfileReader:
+        reader: ProfileReader = resolve_name(f"sidecar.formats.{self.reader}")
+        return reader
+
+
+# Each reader sees what those above it have left, so the busiest come first.
+TEXT_FORMATS = (
+    TextFormat("onednn.reader:OnednnReader", (b"_verbose,",)),
+    TextFormat("mkl:MklReader", (b"MKL_VERBOSE ",)),
+    TextFormat("nd4j.samediff:SameDiffReader", (b'"categories":',)),
+    TextFormat("nd4j.graph:GraphProfileReader", (b"Graph profile: ",)),
+    TextFormat("nd4j.workspaces:WorkspaceReader", (b"Workspace statistics:", b"Workspace name: Allocated")),
+    TextFormat("pplnn:PplnnReader", (b"----- OP statistics by", b"statistics -----", b"ppl.nn version")),
+    TextFormat(
+        "benchdnn.reader:BenchdnnReader",
+        (b"perf,", b"Output template: ", b"Template entries: ", b"__REPRO: ", b" mistrusted:"),
+    ),
+)
+
+_JSON_START = rb"(?s)(?:\xef\xbb\xbf)?\s*"
+_VARINT = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
+
+PROFILE_FORMATS = (
+    ProfileFormat(
+        "onnxruntime",
+        "chrome_trace.onnxruntime:read",
+        re.compile(_JSON_START + rb'\[\s*\{.{0,4096}?"cat"\s*:\s*"(?:Session|Node|Kernel)"'),
+    ),
+    ProfileFormat(
+        "pytorch",
+        "chrome_trace.pytorch:read",
+        re.compile(
+            _JSON_START + rb'\{(?=.*?"traceEvents"\s*:\s*\[|[^}]*?"deviceProperties"\s*:\s*\[)'
+            rb'.*?"(?:schemaVersion|deviceProperties|cpu_op)"'
+        ),
+    ),
+    # The first plane: its length, perhaps its id, then its name.
+    ProfileFormat(
+        "tensorflow",
+        "xplane.reader:read",
+        re.compile(
+            rb"(?s)\n%b(?:\x08%b)?\x12.(?:/host:|/device:|Task Environment|#Chip)" % (_VARINT, _VARINT)
+        ),
+    ),
+)
+
+# Archives are rotated logs that were counted under their first name.
+_ARCHIVE = re.compile(rb"\x1f\x8b|\x28\xb5\x2f\xfd|\xfd7zXZ\x00|BZh\d1AY&SY|PK\x03\x04")
+
+
+def profile_format(head: bytes) -> ProfileFormat | None:
+    """The format of a whole-file profile, plain or gzipped, from its first HEAD_BYTES."""
+    if head.startswith(GZIP_MAGIC):
+        try:
+            head = zlib.decompressobj(wbits=31).decompress(head, HEAD_BYTES)
+        except zlib.error:
+            return None
+    return next((format for format in PROFILE_FORMATS if format.head.match(head)), None)
+
+
+def is_archive(head: bytes) -> bool:
+    return _ARCHIVE.match(head) is not None

@@ -1,0 +1,137 @@
+"""What formats produce and the store consumes."""
+
+import zlib
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import force_setattr
+
+MAX_NAME_CHARS = 200
+# Anything longer is a clock that stepped, and would swamp every sum for good.
+MAX_EXECUTION_SECONDS = 86_400.0
+
+Reason = Literal[
+    "bad_event",
+    "bad_profile",
+    "bad_time",
+    "cut_off",
+    "internal_error",
+    "invalid_utf8",
+    "line_too_long",
+    "tangled_report",
+    "too_large",
+    "torn_line",
+]
+# How the process that reads a profile says why it refused it.
+REFUSAL_EXIT_CODES: dict[Reason, int] = {"cut_off": 3, "too_large": 4, "bad_profile": 5}
+
+# sidecar/metrics/catalog.py gives each its labels and says whether values add up or replace each other.
+Quantity = Literal[
+    "allocator_bytes",
+    "allocator_fragmentation_ratio",
+    "benchmark_avg_seconds",
+    "benchmark_flops_per_second",
+    "benchmark_min_seconds",
+    "benchmark_tests",
+    "device_peak_bytes_per_second",
+    "device_peak_flops_per_second",
+    "idle_seconds",
+    "op_dma_stall_seconds",
+    "op_phase_seconds",
+    "report_construction_seconds",
+    "report_memory_bytes",
+    "report_run_mean_seconds",
+    "report_scheduling_loss_ratio",
+    "run_seconds",
+    "runs",
+]
+
+
+def clean(name: str) -> str:
+    """Make a name safe for a label or a terminal. Long names stay distinct through a checksum."""
+    if not name.isprintable():
+        name = "".join(char if char.isprintable() else "\ufffd" for char in name)
+    if len(name) > MAX_NAME_CHARS:
+        name = f"{name[: MAX_NAME_CHARS - 9]}~{zlib.crc32(name.encode()):08x}"
+    return name
+
+
+class Kernel(Struct, frozen=True, gc=False, array_like=True):
+    """What ran. Sizes are for one execution; empty or zero means unknown."""
+
+    runtime: str
+    device: str
+    op: str  # empty for a node whose type is not printed: it then feeds no op totals
+    impl: str = ""
+    shape: str = ""  # what is computed (dimensions and types, or a node name), never how
+    flops: float = 0
+    tensor_bytes: float = 0
+    memory: tuple[tuple[str, float], ...] = ()  # activations, weights, temporary, objects, total
+    tick_seconds: float = 1e-6  # the step of the clock that timed it
+
+    def __post_init__(self) -> None:
+        names = self.op + self.impl + self.shape
+        if len(names) > MAX_NAME_CHARS or not names.isprintable():
+            for field in ("op", "impl", "shape"):
+                force_setattr(self, field, clean(getattr(self, field)))
+
+
+class Executions(Struct, tag=True, gc=False):
+    """Single executions of one kernel, oldest first. Never empty; the store may reorder the lists."""
+
+    kernel: Kernel
+    times: list[float]
+    units_per_second: float
+    self_times: list[float] | None = None  # without nested ops, where ops nest
+    count: int | None = None  # where one run of an op is several timed events
+
+
+class Means(Struct, tag=True, gc=False):
+    """Executions known only by their number and sum. They fill no histogram."""
+
+    kernel: Kernel
+    count: int
+    seconds: float
+
+
+class Compiles(Struct, tag=True, gc=False):
+    kernel: Kernel
+    cache: str  # hit, miss, or empty where the runtime does not say
+    count: int
+    seconds: float
+
+
+class Figure(Struct, tag=True):
+    """One number that is not an op's time: a gauge's value or a counter's increase."""
+
+    quantity: Quantity
+    runtime: str
+    value: float
+    labels: dict[str, str] = {}
+
+
+class RuntimeInfo(Struct, tag=True):
+    """Part of a banner. Empty fields leave what is already known."""
+
+    runtime: str
+    version: str = ""
+    isa: str = ""
+    threads: str = ""
+
+
+class Rejected(Struct, tag=True):
+    reason: Reason
+    count: int = 1
+
+
+Entry = Executions | Means | Compiles | Figure | RuntimeInfo | Rejected
+
+
+class Report(Struct, tag=True):
+    """One complete text report. It also sets the gauges that describe the latest report."""
+
+    runtime: str
+    entries: list[Entry]
+
+
+Record = Entry | Report
