@@ -1,0 +1,1 @@
+"""Files in, bytes out. Nothing here knows a runtime or a metric."""

@@ -1,0 +1,96 @@
+"""Turns a block of a log, as people have it, into the lines that the application printed."""
+
+import io
+import re
+
+import msgspec
+
+MAX_LINE_BYTES = 256 << 10
+SNIFF_BYTES = 2048
+
+_TIME = rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d) "
+# CRI's `TIME STREAM TAG `, or what `kubectl logs --prefix` and `--timestamps` put first.
+_PREFIX = re.compile(
+    rb"%b(?:(stdout|stderr) (?:F|(P))(?::\S*)?(?: |$))?|\[pod/[^\s\]]+\] (?:%b)?" % (_TIME, _TIME)
+)
+_ANY_ENVELOPE = re.compile(rb'\n(?:\{"log":|%b|\[pod/)' % _TIME)
+_COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
+_CARRIAGE_RETURNS = re.compile(rb"\r\r?\n")
+
+
+class _DockerEntry(msgspec.Struct, gc=False):
+    log: str
+    stream: str
+
+
+_decode_docker = msgspec.json.Decoder(_DockerEntry).decode
+
+
+class Partials(msgspec.Struct, omit_defaults=True):
+    """What must survive a restart."""
+
+    wrapped: bool = False  # an envelope has been seen in this stream
+    pieces: dict[str, bytes] = {}  # the unfinished line of stdout and of stderr
+    overlong: set[str] = set()  # streams whose unfinished line is being dropped
+
+
+class Unwrapper:
+    def __init__(self, partials: Partials) -> None:
+        self.partials = partials
+        self.overlong_lines = 0
+
+    def lines(self, block: bytes) -> list[bytes]:
+        """Split a block of whole lines. Each line returned ends in a newline."""
+        block = block.removeprefix(b"\xef\xbb\xbf")
+        if not self.partials.wrapped:
+            # A file is wrapped throughout or not at all, so the ends of a block tell.
+            ends = b"\n%b\n%b" % (block[:SNIFF_BYTES], block[-SNIFF_BYTES:])
+            self.partials.wrapped = _ANY_ENVELOPE.search(ends) is not None
+        if self.partials.wrapped:
+            block = b"".join(self._unwrap(io.BytesIO(block)))
+        if b"\x1b" in block:
+            block = _COLOUR.sub(b"", block)
+        if b"\r" in block:
+            block = _CARRIAGE_RETURNS.sub(b"\n", block)
+        return io.BytesIO(block).readlines()
+
+    def _unwrap(self, lines: io.BytesIO) -> list[bytes]:
+        texts = []
+        pieces = self.partials.pieces
+        match_prefix = _PREFIX.match
+        for line in lines:
+            if prefix := match_prefix(line):
+                text = line[prefix.end() :]
+                if prefix[2]:
+                    text = text[:-2] if text.endswith(b"\r\n") else text[:-1]
+                elif not pieces or not prefix[1]:
+                    texts.append(text)
+                    continue
+                texts.append(self._join(prefix[1].decode(), text))
+            elif line.startswith(b'{"log":'):
+                try:
+                    entry = _decode_docker(line)
+                except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                    texts.append(line)
+                    continue
+                text = entry.log.encode()
+                if pieces or text[-1:] != b"\n":
+                    text = self._join("stderr" if entry.stream == "stderr" else "stdout", text)
+                texts.append(text)
+            else:
+                texts.append(line)
+        return texts
+
+    def _join(self, stream: str, piece: bytes) -> bytes:
+        """Add a piece to its stream's line, and return the line once it is whole."""
+        pieces, overlong = self.partials.pieces, self.partials.overlong
+        text = pieces.pop(stream, b"") + piece
+        if stream not in overlong and len(text) > MAX_LINE_BYTES:
+            overlong.add(stream)
+            self.overlong_lines += 1
+        dropping = stream in overlong
+        if piece.endswith(b"\n"):
+            overlong.discard(stream)
+            return b"" if dropping else text
+        pieces[stream] = b"" if dropping else text
+        return b""

@@ -1,0 +1,321 @@
+"""Follows a changing set of files through rotation, truncation, deletion and restarts."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Literal, Protocol
+
+import structlog
+from msgspec import Struct, field
+
+from sidecar.inputs import discovery, tail
+from sidecar.inputs.discovery import FileId, Found, file_id
+from sidecar.inputs.handles import Handles
+from sidecar.inputs.tracked import Kind, Signature, TextState, TrackedFile, signature
+
+MAX_FILES = 20_000
+MAX_RETIRED = 256
+HEAD_BYTES = 16_384
+# How long a file that no pattern names any more must be silent before it is closed.
+DELETED_GRACE_SECONDS = 5
+MOVED_GRACE_SECONDS = 30
+COPY_WAIT_SECONDS = 5
+# Beyond this many files, only the recently written are looked at between scans.
+ALWAYS_POLLED = 32
+RECENT_SECONDS = 10
+
+Event = Literal["bytes_read", "bytes_lost", "file_errors", "truncations", "line_too_long"]
+
+log = structlog.get_logger()
+
+
+class Listener(Protocol):
+    def classify(self, head: bytes) -> Kind: ...
+    def on_lines(self, file: TrackedFile, block: bytes) -> None: ...
+    def on_profile(self, file: TrackedFile) -> None: ...
+    def on_pause(self, file: TrackedFile) -> None:
+        """Bring `file.text` up to date and let go of the file: it may go on under another name."""
+
+    def on_end(self, file: TrackedFile) -> None: ...
+    def on_event(self, source: str, event: Event, count: int) -> None: ...
+
+
+class SavedFiles(Struct):
+    since_ns: int = field(default_factory=time.time_ns)  # files rotated before the first start are history
+    files: list[TrackedFile] = []
+    retired: list[TrackedFile] = []  # moved out of sight; they go on from their position if they return
+
+
+class Activity(Struct, gc=False):
+    changed_at: float
+    seen: Signature | None = None
+    matched: bool = True
+    failing: bool = False
+
+
+class FileSet:
+    def __init__(
+        self,
+        patterns: Mapping[str, Sequence[str]],
+        saved: SavedFiles,
+        listener: Listener,
+        skip_folders: Iterable[str] = (),
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.handles = Handles()
+        self.activity: dict[TrackedFile, Activity] = {}
+        self._patterns = patterns
+        self._listener = listener
+        self._skip_folders = set(skip_folders)
+        self._clock = clock
+        self._since_ns = saved.since_ns
+        self._files: dict[FileId, TrackedFile] = {}
+        self._retired = {file.id: file for file in saved.retired}
+        self._due: dict[TrackedFile, None] = {}  # an ordered set: files take turns
+        self._recent: set[TrackedFile] = set()
+        self._suspected_copies: dict[FileId, float] = {}
+        self._dangling: set[str] = set()
+        self._own_output = _own_output()
+        for file in map(_with_current_device, saved.files):
+            if file.source in patterns:
+                self._track(file)
+            else:  # its source was renamed or removed; the position is kept in case it is matched again
+                self._retired[file.id] = file
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._due)
+
+    def saved(self) -> SavedFiles:
+        return SavedFiles(self._since_ns, list(self._files.values()), list(self._retired.values()))
+
+    def matched(self) -> Counter[str]:
+        return Counter(file.source for file, activity in self.activity.items() if activity.matched)
+
+    def scan(self, start_at_end: bool = False) -> None:
+        """Find new files, follow moved ones, and let go of those that are finished."""
+        now = self._clock()
+        found = dict(self._discover())
+        for file, activity in list(self.activity.items()):
+            activity.failing = False
+            if file.id in found:
+                file.source, (path, status) = found.pop(file.id)
+                file.path, activity.matched = os.fsencode(path), True
+                self._note(file, status, now)
+            else:
+                self._follow_unmatched(file, now)
+        self._suspected_copies = {id: at for id, at in self._suspected_copies.items() if id in found}
+        by_name = {file.name: file for file in self._files.values()} if found else {}
+        for id, (source, entry) in found.items():
+            if len(self._files) >= MAX_FILES:
+                log.warning("too many files; the rest wait until some are removed", limit=MAX_FILES)
+                self._listener.on_event(source, "file_errors", 1)
+                break
+            file = self._retired.pop(id, TrackedFile(source, b"", id))
+            file.source, file.path = source, os.fsencode(entry.path)
+            original = by_name.get(discovery.original_of(entry.path) or "")
+            self._adopt(file, entry.status, original, start_at_end)
+
+    def poll(self) -> None:
+        """Look for growth, without listing any folder."""
+        now = self._clock()
+        self._recent = {
+            file for file in self._recent if now - self.activity[file].changed_at < RECENT_SECONDS
+        }
+        for file in list(self._files.values() if len(self._files) <= ALWAYS_POLLED else self._recent):
+            if not self.activity[file].failing:
+                try:
+                    status = self.handles.status(file)
+                except OSError:
+                    continue  # moved or gone: the next scan finds out
+                if file_id(status) == file.id:
+                    self._note(file, status, now)
+
+    def read_next(self) -> bool:
+        """Read one block of the file whose turn it is. False when every file is read to its end."""
+        if not self._due:
+            return False
+        file = next(iter(self._due))
+        del self._due[file]
+        try:
+            if self._read(file):
+                self._due[file] = None
+        except OSError as error:
+            self.fail(file, error)
+        return True
+
+    def _discover(self) -> Iterator[tuple[FileId, tuple[str, Found]]]:
+        """A file that several patterns name belongs to the first."""
+        seen = set(self._own_output)
+        patterns = [(source, pattern) for source, paths in self._patterns.items() for pattern in paths]
+        self._log_dangling(
+            {path for _, path in patterns if os.path.islink(path) and not os.path.exists(path)}
+        )
+        for source, pattern in patterns:
+            for found in discovery.expand(pattern, self._skip_folders):
+                if (id := file_id(found.status)) not in seen:
+                    seen.add(id)
+                    yield id, (source, found)
+        for source, pattern in patterns:
+            for found in discovery.expand_rotated(pattern):
+                id = file_id(found.status)
+                if id not in seen and (id in self._files or found.status.st_mtime_ns > self._since_ns):
+                    seen.add(id)
+                    yield id, (source, found)
+
+    def _log_dangling(self, links: set[str]) -> None:
+        for link in links - self._dangling:
+            log.warning("link points to nothing yet", path=link)
+        self._dangling = links
+
+    def _track(self, file: TrackedFile) -> None:
+        self._files[file.id] = file
+        self.activity[file] = Activity(self._clock())
+
+    def _adopt(
+        self, file: TrackedFile, status: os.stat_result, original: TrackedFile | None, start_at_end: bool
+    ) -> None:
+        try:
+            # Opened now, so that a rotation before its first turn cannot take it away.
+            descriptor = self._open(file)
+            if start_at_end:
+                file.position, file.examined = tail.at_end(descriptor), signature(status)
+            elif original and not file.position.offset and self._await_copy(file, descriptor, original):
+                self.handles.close(file)
+                return
+        except OSError as error:
+            self._track(file)
+            self.fail(file, error)
+            return
+        log.debug("reading", source=file.source, file=file.name)
+        self._track(file)
+        self._note(file, status, self._clock())
+
+    def _await_copy(self, file: TrackedFile, descriptor: int, original: TrackedFile) -> bool:
+        """Place logrotate's copy where its original was cut. True while that cut may be yet to come."""
+        head, size = os.pread(descriptor, tail.MARK_BYTES, 0), os.fstat(descriptor).st_size
+        try:
+            original_descriptor = self._open(original)
+            if not tail.continues(original_descriptor, original.position):
+                self._restart(original)
+            twin = os.pread(original_descriptor, len(head), 0) == head
+        except OSError:
+            twin = False
+        descriptor = self.handles.open(file)
+        for cut in reversed(original.truncated_at):
+            position, text = cut
+            if tail.continues(descriptor, position):
+                file.position, file.text = position, text
+            elif 0 < size < position.offset and tail.same_head(descriptor, position):
+                file.position = tail.at_end(descriptor)  # we had read further than the copy got
+            else:
+                continue
+            original.truncated_at.remove(cut)
+            return False
+        first_seen = self._suspected_copies.setdefault(file.id, self._clock())
+        growing = time.time() - os.fstat(descriptor).st_mtime < COPY_WAIT_SECONDS
+        waiting = self._clock() - first_seen < (COPY_WAIT_SECONDS if size < 1 << 20 or not growing else 600)
+        return twin and original.position.offset > 0 and waiting
+
+    def _follow_unmatched(self, file: TrackedFile, now: float) -> None:
+        """A writer may hold on to a file for a while after its rotation."""
+        activity = self.activity[file]
+        if activity.matched:
+            activity.matched, activity.changed_at = False, now
+        try:
+            if file not in self.handles:
+                folder = os.path.dirname(os.path.realpath(file.name))
+                file.path = os.fsencode(discovery.find_by_inode(folder, file.id[1]) or file.name)
+            status = os.fstat(self._open(file))
+        except OSError:
+            self._release(file, may_return=True)
+            return
+        self._note(file, status, now)
+        grace = MOVED_GRACE_SECONDS if status.st_nlink else DELETED_GRACE_SECONDS
+        if file not in self._due and now - activity.changed_at >= grace:
+            self._release(file, may_return=status.st_nlink > 0)
+
+    def _release(self, file: TrackedFile, may_return: bool) -> None:
+        if file.lag_bytes:
+            self._listener.on_event(file.source, "bytes_lost", file.lag_bytes)
+        self._listener.on_end(file)
+        self.handles.close(file)
+        self._due.pop(file, None)
+        self._recent.discard(file)
+        del self._files[file.id], self.activity[file]
+        if may_return and file.position.offset:
+            self._retired[file.id] = file
+            if len(self._retired) > MAX_RETIRED:
+                del self._retired[next(iter(self._retired))]
+
+    def _note(self, file: TrackedFile, status: os.stat_result, now: float) -> None:
+        activity = self.activity[file]
+        if (seen := signature(status)) != activity.seen:
+            activity.seen, activity.changed_at, file.size = seen, now, status.st_size
+            if file.examined != seen:
+                file.examined = None
+            self._due[file] = None
+            self._recent.add(file)
+
+    def _open(self, file: TrackedFile) -> int:
+        was_open = file in self.handles
+        descriptor = self.handles.open(file)
+        if not was_open and (generation := tail.generation(descriptor)) != file.generation:
+            if file.generation and generation:  # a new file under a reused inode number
+                self._listener.on_end(file)
+                file.position, file.reclaimed, file.text = tail.Position(), 0, TextState()
+            file.generation = generation
+        return descriptor
+
+    def _read(self, file: TrackedFile) -> bool:
+        descriptor = self._open(file)
+        if file.kind != "text" or file.position.offset < HEAD_BYTES:
+            file.kind = self._listener.classify(os.pread(descriptor, HEAD_BYTES, 0))
+            if file.kind != "text":
+                file.position = tail.Position()
+                if file.kind == "profile" and not file.examined:
+                    self._listener.on_profile(file)
+                return False
+        result = tail.read(descriptor, file.position)
+        if result is None:
+            self._restart(file)
+            return True
+        block, position = result
+        self._listener.on_event(file.source, "bytes_read", position.offset - file.position.offset)
+        file.position, file.size = position, max(file.size, position.offset)
+        if block.overlong:
+            self._listener.on_event(file.source, "line_too_long", 1)
+        if block.lines:
+            self._listener.on_lines(file, block.lines)
+        return block.more
+
+    def _restart(self, file: TrackedFile) -> None:
+        log.info("file was truncated or rewritten; reading it from the start", file=file.name)
+        self._listener.on_event(file.source, "truncations", 1)
+        self._listener.on_pause(file)
+        file.truncated_at = [*file.truncated_at[-3:], (file.position, file.text)]
+        file.position, file.reclaimed, file.text = tail.Position(), 0, TextState()
+        self._due[file] = None
+
+    def fail(self, file: TrackedFile, error: OSError) -> None:
+        """Leave the file alone until the next scan, which opens it again and checks what it holds."""
+        log.warning("cannot read file; will retry", file=file.name, cause=error.strerror)
+        self._listener.on_event(file.source, "file_errors", 1)
+        activity = self.activity[file]
+        activity.failing, activity.seen = True, None
+        if activity.matched:
+            self.handles.close(file)
+
+
+def _own_output() -> set[FileId]:
+    """Reading our own output, with pass-through on, would never end."""
+    return {file_id(os.stat(path)) for path in ("/dev/stdout", "/dev/stderr") if os.path.exists(path)}
+
+
+def _with_current_device(file: TrackedFile) -> TrackedFile:
+    """Device numbers can change when a volume is mounted again."""
+    for found in discovery.expand(file.name):
+        if found.status.st_ino == file.id[1]:
+            file.id = file_id(found.status)
+    return file

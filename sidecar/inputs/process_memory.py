@@ -1,0 +1,42 @@
+"""Resident memory of the inference processes, from /proc. Their arguments never leave this module."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+_SIZES = re.compile(rb"^Vm(RSS|HWM):\s+(\d+) kB", re.MULTILINE)
+
+
+class ProcessMemory(NamedTuple):
+    processes: int
+    resident_bytes: int
+    peak_bytes: int
+
+
+def measure(pattern: re.Pattern[str]) -> ProcessMemory:
+    """Sums over the processes whose command line holds the pattern."""
+    ours = _command_line(Path("/proc/self"))
+    processes = resident = peak = 0
+    for folder in Path("/proc").glob("[0-9]*"):
+        try:
+            command = _command_line(folder)
+            # We name the pattern ourselves, and so does any shell or wrapper that started us.
+            if not pattern.search(command) or _is_ours(command, ours) or folder.name == str(os.getpid()):
+                continue
+            sizes = dict(_SIZES.findall((folder / "status").read_bytes()))
+        except OSError:
+            continue  # it has just ended
+        if sizes:
+            processes += 1
+            resident += int(sizes[b"RSS"]) * 1024
+            peak += int(sizes[b"HWM"]) * 1024
+    return ProcessMemory(processes, resident, peak)
+
+
+def _command_line(folder: Path) -> str:
+    return (folder / "cmdline").read_text(errors="replace").replace("\0", " ")
+
+
+def _is_ours(command: str, ours: str) -> bool:
+    return command == ours or "opwatch serve" in command or "sidecar.profile_child" in command

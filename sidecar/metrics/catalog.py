@@ -1,0 +1,99 @@
+"""Every metric that opwatch exports. A test holds docs/metrics.md against this table."""
+
+from typing import Literal, NamedTuple
+
+OP = ("source", "runtime", "device", "op", "impl")
+KERNEL = ("source", "runtime", "device", "op", "kernel")
+RUNTIME = ("source", "runtime")
+DEVICE = (*RUNTIME, "device")
+PROBLEM = (*OP, "problem")
+SOURCE = ("source",)
+
+
+class Spec(NamedTuple):
+    type: Literal["counter", "gauge", "histogram"]
+    labels: tuple[str, ...]
+    help: str
+
+
+def _counter(labels: tuple[str, ...], help: str) -> Spec:
+    return Spec("counter", labels, help)
+
+
+def _gauge(labels: tuple[str, ...], help: str) -> Spec:
+    return Spec("gauge", labels, help)
+
+
+# Counters are named without `_total`. A Figure's metric is `inference_` and its quantity.
+CATALOG = {
+    "inference_op_duration_seconds": Spec("histogram", OP, "Time of single executions, nested ops included."),
+    "inference_op_executions": _counter(OP, "Executions."),
+    "inference_op_self_seconds": _counter(OP, "Time of executions, without nested ops."),
+    "inference_op_flops": _counter(OP, "Floating-point operations; a multiply-add is two."),
+    "inference_op_tensor_bytes": _counter(OP, "Bytes of input and output tensors."),
+    "inference_op_memory_bytes": _gauge((*OP, "kind"), "Largest recent footprint of one execution."),
+    "inference_op_last_seen_timestamp_seconds": _gauge(OP, "When the op was last read."),
+    "inference_op_compared_seconds": _counter(OP, "Time of the executions that have a baseline."),
+    "inference_op_expected_seconds": _counter(OP, "Time that the baseline predicts for those executions."),
+    "inference_op_compiles": _counter((*OP, "cache"), "Kernel creations."),
+    "inference_op_compile_seconds": _counter(OP, "Time spent creating kernels."),
+    "inference_op_phase_seconds": _counter((*DEVICE, "op", "phase"), "Time spent around a node's kernel."),
+    "inference_op_dma_stall_seconds": _counter((*DEVICE, "op"), "Time stalled on DMA."),
+    "inference_kernel_executions": _counter(KERNEL, "Executions of one of the costliest shapes or nodes."),
+    "inference_kernel_seconds": _counter(KERNEL, "Self time of one of the costliest shapes or nodes."),
+    "inference_runs": _counter(RUNTIME, "Whole model runs."),
+    "inference_run_seconds": _counter(RUNTIME, "Time of whole model runs."),
+    "inference_idle_seconds": _counter(DEVICE, "Profiled time in which no op ran."),
+    "inference_allocator_bytes": _gauge(
+        (*RUNTIME, "allocator", "kind"), "Allocators, arenas and workspaces."
+    ),
+    "inference_allocator_fragmentation_ratio": _gauge((*RUNTIME, "allocator"), "Fragmentation at the peak."),
+    "inference_device_peak_flops_per_second": _gauge(DEVICE, "Highest FLOP rate of one device."),
+    "inference_device_peak_bytes_per_second": _gauge(DEVICE, "Highest memory bandwidth of one device."),
+    "inference_process_resident_bytes": _gauge((), "Resident memory of the inference processes."),
+    "inference_process_resident_peak_bytes": _gauge((), "Sum of their peaks of resident memory."),
+    "inference_report_timestamp_seconds": _gauge(RUNTIME, "When the latest report or profile was read."),
+    "inference_report_slowdown_ratio": _gauge(RUNTIME, "Latest report: time over expected time."),
+    "inference_report_op_executions": _gauge(OP, "Latest report: executions."),
+    "inference_report_op_mean_seconds": _gauge(OP, "Latest report: mean time of an execution."),
+    "inference_report_op_self_time_ratio": _gauge(OP, "Latest report: share of the device's self time."),
+    "inference_report_op_slowdown_ratio": _gauge(OP, "Latest report: the op's time over expected time."),
+    "inference_report_run_mean_seconds": _gauge(RUNTIME, "Latest report: mean time of a model run."),
+    "inference_report_scheduling_loss_ratio": _gauge(
+        RUNTIME, "Latest report: share of run time outside ops."
+    ),
+    "inference_report_construction_seconds": _gauge(RUNTIME, "Latest report: time to build the graph."),
+    "inference_report_memory_bytes": _gauge((*RUNTIME, "kind"), "Latest report: memory of the whole graph."),
+    "inference_benchmark_min_seconds": _gauge(PROBLEM, "Shortest time of a benchmark problem."),
+    "inference_benchmark_avg_seconds": _gauge(PROBLEM, "Average time of a benchmark problem."),
+    "inference_benchmark_flops_per_second": _gauge((*PROBLEM, "stat"), "FLOP rate at the min or avg time."),
+    "inference_benchmark_tests": _gauge((*RUNTIME, "outcome"), "Tests of the latest benchmark run."),
+    "inference_runtime_info": _gauge((*RUNTIME, "version", "isa", "threads"), "The runtime's banner."),
+    "opwatch_build_info": _gauge(("version",), "Version of opwatch."),
+    "opwatch_files": _gauge(SOURCE, "Files matched."),
+    "opwatch_lag_bytes": _gauge(SOURCE, "Bytes written but not yet read."),
+    "opwatch_last_record_timestamp_seconds": _gauge(SOURCE, "When a record was last read; 0 for never."),
+    "opwatch_bytes_read": _counter(SOURCE, "Bytes read."),
+    "opwatch_bytes_lost": _counter(SOURCE, "Bytes that were unread or unfinished when their file went away."),
+    "opwatch_lines_read": _counter(SOURCE, "Lines read."),
+    "opwatch_lines_matched": _counter(SOURCE, "Lines that belong to a known format."),
+    "opwatch_profiles_read": _counter(SOURCE, "Profile files counted."),
+    "opwatch_profiles_duplicate": _counter(SOURCE, "Profile files left out as copies of a counted one."),
+    "opwatch_rejected": _counter((*SOURCE, "reason"), "Lines, events, reports or files that were skipped."),
+    "opwatch_truncations": _counter(SOURCE, "Files found emptied or rewritten."),
+    "opwatch_file_errors": _counter(SOURCE, "Failures to open or read a file."),
+    "opwatch_series_overflow": _counter(SOURCE, "Executions and figures that came after the series cap."),
+    "opwatch_bytes_reclaimed": _counter(SOURCE, "Bytes of input freed."),
+    "opwatch_reclaim_errors": _counter(SOURCE, "Failures to free input."),
+    "opwatch_passthrough_dropped_bytes": _counter(SOURCE, "Application output dropped at a blocked stdout."),
+    "opwatch_state_errors": _counter(("operation",), "Failures to load or save the state."),
+    "opwatch_baseline_errors": _counter((), "Pinned baseline files that could not be used."),
+    "opwatch_baseline_kernels": _gauge(("origin",), "Kernels that have a baseline."),
+    "opwatch_processes_matched": _gauge((), "Processes that the process pattern matches."),
+}
+
+# Static labels may not take these names: ours, and those that Prometheus or Kubernetes discovery sets.
+RESERVED_LABELS = frozenset(
+    {label for spec in CATALOG.values() for label in spec.labels}
+    | {"le", "quantile", "job", "instance", "namespace", "pod", "container", "endpoint"}
+)

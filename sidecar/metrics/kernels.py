@@ -1,0 +1,138 @@
+"""Totals per shape or node, and what each of them normally costs."""
+
+import heapq
+import math
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping
+from operator import attrgetter
+
+from msgspec import Struct
+
+from sidecar.records import Kernel
+
+WARM_UP_EXECUTIONS = 5
+# An execution counts for at most this many times the kernel's usual (90th percentile) time. One stall
+# then weighs little, while a slowdown of more than a tenth of the executions moves the limit with it.
+OUTLIER_FACTOR = 2
+MIN_TICKS = 5  # a shorter kernel is mostly clock rounding
+COST_HALF_LIFE_SECONDS = 3600
+
+KernelId = tuple[str, str, str, str]  # runtime, device, op, shape
+
+
+class KernelTotals(Struct, gc=False):
+    source: str
+    kernel: Kernel  # as it last ran
+    count: int = 0
+    seconds: float = 0  # self time
+    cost: float = 0  # recent self time, which ranks kernels
+    nested_seconds: float = 0
+    usual_seconds: float = 0
+    # Executions after warm-up, with outliers cut down, until there are enough.
+    learned_count: int = 0
+    learned_seconds: float = 0
+    learned_squares: float = 0  # stays 0 for reports of means
+
+    @property
+    def id(self) -> KernelId:
+        return self.kernel.runtime, self.kernel.device, self.kernel.op, self.kernel.shape
+
+    @property
+    def learned_mean(self) -> float:
+        return self.learned_seconds / self.learned_count if self.learned_count else 0
+
+
+class Judged(Struct, gc=False):
+    compared: float
+    expected: float
+
+
+class KernelTable:
+    def __init__(self, saved: Iterable[KernelTotals], capacity: int, learn_executions: int) -> None:
+        self.totals = {(totals.source, *totals.id): totals for totals in saved}
+        self.pinned: Mapping[KernelId, float] | None = None
+        self._capacity = capacity
+        self._learn_executions = learn_executions
+
+    def add(self, source: str, kernel: Kernel, count: int, seconds: float) -> KernelTotals:
+        key = (source, kernel.runtime, kernel.device, kernel.op, kernel.shape)
+        totals = self.totals.get(key)
+        if totals is None:
+            if len(self.totals) >= self._capacity:
+                self._evict()
+            totals = self.totals[key] = KernelTotals(source, kernel, count, seconds, seconds)
+        else:
+            totals.kernel = kernel
+            totals.count += count
+            totals.seconds += seconds
+            totals.cost += seconds
+        return totals
+
+    def take_early(self, totals: KernelTotals, times: list[float], units: float) -> list[float]:
+        """Use a batch, already added, for warm-up and learning. Return the executions left to judge."""
+        if (cold := WARM_UP_EXECUTIONS - totals.count + len(times)) > 0:
+            totals.usual_seconds = times[min(cold, len(times)) - 1] / units
+            times = times[cold:]
+        if times and (wanted := self._learn_executions - totals.learned_count) > 0:
+            lesson = sorted(times[:wanted])
+            limit = _outlier_limit(totals, lesson, units)
+            kept = bisect_right(lesson, limit)
+            lesson[kept:] = [limit] * (len(lesson) - kept)
+            totals.learned_count += len(lesson)
+            totals.learned_seconds += sum(lesson) / units
+            totals.learned_squares += (math.hypot(*lesson) / units) ** 2
+            return times if self.pinned is not None else times[wanted:]
+        return times
+
+    def judge(self, totals: KernelTotals, ordered: list[float], units: float) -> Judged | None:
+        if not (mean := self.baseline_seconds(totals)):
+            return None
+        limit = _outlier_limit(totals, ordered, units)
+        kept = bisect_right(ordered, limit)
+        compared = sum(ordered[:kept]) + limit * (len(ordered) - kept)
+        return Judged(compared / units, mean * len(ordered))
+
+    def judge_means(self, totals: KernelTotals, count: int, seconds: float) -> Judged | None:
+        """A report's tool has done its own warm-up, and a mean hides outliers."""
+        mean = self.baseline_seconds(totals)
+        if totals.learned_count < self._learn_executions:
+            totals.learned_count += count
+            totals.learned_seconds += seconds
+        return Judged(seconds, mean * count) if mean else None
+
+    def baseline_seconds(self, totals: KernelTotals) -> float:
+        """0 where the kernel is not judged."""
+        if self.pinned is not None:
+            mean = self.pinned.get(totals.id, 0)
+        else:
+            mean = totals.learned_mean if totals.learned_count >= self._learn_executions else 0
+        return mean if mean >= MIN_TICKS * totals.kernel.tick_seconds else 0
+
+    def learned(self) -> list[KernelTotals]:
+        return [totals for totals in self.totals.values() if totals.learned_count >= self._learn_executions]
+
+    def costliest(self, count: int) -> list[KernelTotals]:
+        return heapq.nlargest(count, self.totals.values(), key=attrgetter("cost"))
+
+    def age(self, seconds: float) -> None:
+        factor = 0.5 ** (seconds / COST_HALF_LIFE_SECONDS)
+        for totals in self.totals.values():
+            totals.cost *= factor
+
+    def _evict(self) -> None:
+        # An evicted kernel starts again from zero, and shows only once it is among the costliest.
+        # By then it is past any value that it had shown, so its series does not step backwards.
+        costs = sorted(totals.cost for totals in self.totals.values())
+        cut, excess = costs[len(costs) // 3], len(costs) // 3 + 1
+        cheap = [key for key, totals in self.totals.items() if totals.cost < cut]
+        tied = [key for key, totals in self.totals.items() if totals.cost == cut]
+        for key in (cheap + tied[::-1])[:excess]:  # of equals the newest go: the oldest may be showing
+            del self.totals[key]
+
+
+def _outlier_limit(totals: KernelTotals, ordered: list[float], units: float) -> float:
+    high, usual = ordered[(len(ordered) - 1) * 9 // 10], totals.usual_seconds * units
+    # One execution cannot vouch for itself; a few slow ones in a row raise the limit step by step.
+    limit = OUTLIER_FACTOR * max(usual, high if len(ordered) > 1 else 0, totals.kernel.tick_seconds * units)
+    totals.usual_seconds = max(min(high, limit), 0.9 ** len(ordered) * usual) / units
+    return limit

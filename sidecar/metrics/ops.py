@@ -1,0 +1,125 @@
+"""Totals per op and implementation, within a budget of samples."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from functools import cache
+
+from msgspec import Struct
+
+from sidecar.records import Kernel
+
+OTHER = "__other__"
+MEMORY_WINDOW_SECONDS = 300
+SAMPLES_PER_OP = 20  # the most that one op adds to a scrape, apart from its histogram
+OVERFLOW_SERIES = 12  # kept free, so that what overflows keeps its runtime and device
+
+OpKey = tuple[str, str, str, str, str]  # source, runtime, device, op, impl
+
+
+class Sums(Struct, gc=False):
+    count: int = 0
+    seconds: float = 0
+    self_seconds: float = 0
+    compared: float = 0
+    expected: float = 0
+
+
+class OpTotals(Sums, kw_only=True):
+    key: OpKey
+    flops: float = 0
+    tensor_bytes: float = 0
+    buckets: list[int] = []  # not cumulative; empty until a single execution is seen
+    observed_seconds: float = 0
+    compiles: dict[str, int] = {}
+    compile_seconds: float = 0
+    memory: dict[str, float] = {}
+    earlier_memory: dict[str, float] = {}
+    memory_since: float = 0
+    last_seen: float = 0
+    latest_report: Sums | None = None
+
+    def sums(self) -> tuple[int, float, float, float, float]:
+        return self.count, self.seconds, self.self_seconds, self.compared, self.expected
+
+    def add(self, kernel: Kernel, count: int, seconds: float, self_seconds: float, now: float) -> None:
+        self.count += count
+        self.seconds += seconds
+        self.self_seconds += self_seconds
+        self.flops += kernel.flops * count
+        self.tensor_bytes += kernel.tensor_bytes * count
+        self.last_seen = now
+        if kernel.memory:
+            if now - self.memory_since > MEMORY_WINDOW_SECONDS:
+                recent = now - self.memory_since < 2 * MEMORY_WINDOW_SECONDS
+                self.earlier_memory, self.memory, self.memory_since = self.memory if recent else {}, {}, now
+            for kind, size in kernel.memory:
+                if size > self.memory.get(kind, -1):
+                    self.memory[kind] = size
+
+    def recent_memory(self) -> dict[str, float]:
+        kinds = {**self.earlier_memory, **self.memory}
+        return {kind: max(size, self.earlier_memory.get(kind, 0)) for kind, size in kinds.items()}
+
+
+class OpTable:
+    def __init__(
+        self, saved: Iterable[OpTotals], bounds: Sequence[float], samples: int, sources: int
+    ) -> None:
+        self.bounds = tuple(bounds)
+        self._histogram_samples = len(bounds) + 3
+        self._series_samples = SAMPLES_PER_OP + self._histogram_samples
+        self._budget = samples - (OVERFLOW_SERIES + sources) * self._series_samples
+        self.totals = {totals.key: totals for totals in saved}
+        self._recount()
+
+    def find(self, source: str, kernel: Kernel, histogram: bool) -> OpTotals:
+        key = (source, kernel.runtime, kernel.device, kernel.op, kernel.impl)
+        totals = self.totals.get(key)
+        if totals is not None and (totals.buckets or not histogram):
+            return totals
+        price = histogram * self._histogram_samples + (totals is None) * SAMPLES_PER_OP
+        if self._spent + price <= self._budget and kernel.op != OTHER:
+            self._spent += price
+        else:
+            key = (source, kernel.runtime, kernel.device, OTHER, "")
+            if key not in self.totals and self._overflow_series >= OVERFLOW_SERIES:
+                key = (source, OTHER, OTHER, OTHER, "")
+            self._overflow_series += key not in self.totals
+        totals = self.totals.get(key) or self.totals.setdefault(key, OpTotals(key=key))
+        if histogram and not totals.buckets:
+            totals.buckets = [0] * (len(self.bounds) + 1)
+        return totals
+
+    def observe(self, totals: OpTotals, ordered: list[float], units_per_second: float) -> None:
+        bounds, buckets = _scaled(self.bounds, units_per_second), totals.buckets
+        done = 0
+        while done < len(ordered):
+            bucket = bisect_left(bounds, ordered[done])
+            end = bisect_right(ordered, bounds[bucket], done)
+            buckets[bucket] += end - done
+            done = end
+
+    def rebucket(self, old_bounds: Sequence[float]) -> None:
+        """Counts move to the first bound that certainly holds them, so bounds in common stay exact."""
+        targets = [*(bisect_left(self.bounds, bound) for bound in old_bounds), len(self.bounds)]
+        for totals in self.totals.values():
+            if old := totals.buckets:
+                totals.buckets = [0] * (len(self.bounds) + 1)
+                for target, count in zip(targets, old, strict=True):
+                    totals.buckets[target] += count
+
+    def expire(self, before: float) -> None:
+        self.totals = {key: totals for key, totals in self.totals.items() if totals.last_seen >= before}
+        self._recount()
+
+    def _recount(self) -> None:
+        own = [totals for key, totals in self.totals.items() if key[3] != OTHER]
+        self._overflow_series = len(self.totals) - len(own)
+        self._spent = sum(self._series_samples if totals.buckets else SAMPLES_PER_OP for totals in own)
+
+
+@cache
+def _scaled(bounds: tuple[float, ...], units_per_second: float) -> list[float]:
+    """In decimal, so that a time printed as exactly a bound falls inside it."""
+    return [*(float(Decimal(repr(bound)) * Decimal(units_per_second)) for bound in bounds), float("inf")]
