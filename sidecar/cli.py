@@ -1,0 +1,118 @@
+"""The command line. Each command imports what it needs, so that `--help` is instant."""
+
+import os
+import sys
+from typing import Any, Literal
+
+import click
+
+from sidecar import __version__
+from sidecar.errors import UserError
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except UserError as error:
+            text = "".join(char if char.isprintable() else "\ufffd" for char in str(error))
+            click.echo(f"opwatch: {text}", err=True)
+            sys.exit(2)
+
+
+def _choice(*values: str) -> click.Choice[str]:
+    return click.Choice(values, case_sensitive=False)
+
+
+def _write(output: str, text: str) -> None:
+    try:
+        with click.open_file(output, "w", encoding="utf-8") as file:
+            file.write(text)
+    except BrokenPipeError:
+        raise  # click ends quietly
+    except OSError as error:
+        raise UserError(f"{output}: {error.strerror}") from None
+
+
+_output = click.option("-o", "--output", default="-", metavar="FILE", help="Write here, not to stdout.")
+_listen = click.option("--listen", metavar="HOST:PORT", help="Default 127.0.0.1:9810.")
+_positive = click.FloatRange(0, 1e30, min_open=True)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="opwatch")
+def main() -> None:
+    """Per-op inference timings for Prometheus: which op got slower, in which shape, and since when."""
+
+
+@main.command()
+@click.argument("paths", nargs=-1)
+@click.option("--config", metavar="FILE", help="TOML settings; see config.example.toml.")
+@_listen
+@click.option("--label", "labels", multiple=True, metavar="NAME=VALUE", help="A label for every series.")
+@click.option("--state-dir", metavar="DIR", help="Default: a folder under ~/.local/state/opwatch.")
+@click.option("--state/--no-state", default=None, help="Keep totals across restarts. On by default.")
+@click.option("--baseline", metavar="FILE", help="Judge against this file, not against learned times.")
+@click.option("--reclaim/--no-reclaim", default=None, help="Free input once it is counted. Destroys it.")
+@click.option("--passthrough/--no-passthrough", default=None, help="Copy other lines to stdout.")
+@click.option("--process-pattern", metavar="REGEX", help="Export the memory of matching processes.")
+@click.option("--tls-cert", metavar="FILE", help="Serve HTTPS with this certificate chain.")
+@click.option("--tls-key", metavar="FILE", help="Its private key.")
+@click.option("--tls-client-ca", metavar="FILE", help="Require client certificates from this CA.")
+@click.option("--last-scrape-seconds", metavar="N", help="Wait on SIGTERM for a last scrape. Default 15.")
+@click.option("--log-level", type=_choice("debug", "info", "warning", "error"))
+@click.option("--log-format", type=_choice("auto", "json", "console"))
+def serve(config: str | None, paths: tuple[str, ...], labels: tuple[str, ...], **flags: Any) -> None:
+    """Tail PATHS and serve /metrics.
+
+    A path is a file, folder or glob, and need not exist yet. Flags win over OPWATCH_* variables,
+    which win over the configuration file.
+    """
+    from sidecar import config as settings
+    from sidecar import logs
+    from sidecar.daemon import Daemon
+
+    flags |= {"paths": list(paths) or None, "labels": settings.parse_labels(list(labels), "--label")}
+    loaded = settings.load(
+        config, os.environ, {key: value for key, value in flags.items() if value is not None}
+    )
+    logs.configure(loaded.log_level, loaded.log_format)
+    Daemon(loaded).run()
+
+
+@main.command("check-config")
+@click.argument("file")
+def check_config(file: str) -> None:
+    """Validate a configuration file, together with any OPWATCH_* variables."""
+    from sidecar import config
+
+    loaded = config.load(file, os.environ, {})
+    click.echo(f"Valid. Listens on {loaded.listen} and reads:")
+    for source in loaded.all_sources():
+        click.echo(f"  {source.name}: {', '.join(map(ascii, source.paths))}")
+
+
+@main.command()
+@click.argument("paths", nargs=-1, required=True)
+@click.option("--format", type=_choice("table", "json", "csv", "html"), default="table")
+@click.option("--by", type=_choice("op", "impl", "kernel"), default="op", help="What a row stands for.")
+@click.option("--top", type=click.IntRange(0), default=0, metavar="N", help="Only the N costliest rows.")
+@click.option("--peak-gflops", type=_positive, metavar="N", help="The device's peak GFLOP/s, for 'bound by'.")
+@click.option("--peak-gbps", type=_positive, metavar="N", help="Its peak memory bandwidth in GB/s.")
+@_output
+def report(
+    paths: tuple[str, ...],
+    format: str,
+    by: Literal["op", "impl", "kernel"],
+    top: int,
+    peak_gflops: float | None,
+    peak_gbps: float | None,
+    output: str,
+) -> None:
+    """Rank the ops of finished files. A path may be gzipped, a folder, or - for stdin."""
+    from sidecar.metrics.ranking import Peaks
+    from sidecar.reports.report import render
+
+    if (peak_gflops is None) != (peak_gbps is None):
+        raise UserError("--peak-gflops and --peak-gbps go together")
+    _write(output, render(paths, format, by, top, Peaks((peak_gflops or 0) * 1e9, (peak_gbps or 0) * 1e9)))

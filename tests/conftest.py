@@ -1,0 +1,46 @@
+import os
+
+import pytest
+import structlog
+from hypothesis import HealthCheck, settings
+
+from tests.support import Daemon, Harness
+
+settings.register_profile(
+    "quick", derandomize=True, max_examples=60, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _no_outside_settings(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("OPWATCH_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def logs():
+    with structlog.testing.capture_logs() as entries:
+        yield entries
+
+
+@pytest.fixture
+def harness(tmp_path):
+    """Started on the folder `harness.folder`. `harness.log` is a path in it."""
+    harness = Harness(tmp_path).start()
+    yield harness
+    harness.stop()
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts real daemons, and kills them afterwards."""
+    daemons = []
+
+    def start(*arguments, **options):
+        daemons.append(Daemon(tmp_path, *arguments, **options))
+        return daemons[-1]
+
+    yield start
+    for daemon in daemons:
+        daemon.kill()
