@@ -1,0 +1,1 @@
+"""The Chrome traces that ONNX Runtime and PyTorch write."""

@@ -1,0 +1,148 @@
+"""ONNX Runtime profiles: one event for each execution of a node."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, BinaryIO
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from sidecar.formats.chrome_trace.allocators import Allocators
+from sidecar.formats.chrome_trace.events import BARE_LIST, DECODE_ERRORS, EventStream
+from sidecar.formats.chrome_trace.kernels import KernelNumbers, gpu_kernel, memory_kinds, tensor_text
+from sidecar.formats.chrome_trace.timeline import Timeline
+from sidecar.records import MAX_EXECUTION_SECONDS, Entry, Figure, Kernel, Rejected
+
+RUNTIME = "onnxruntime"
+UNITS_PER_SECOND = 1e6
+MAX_DURATION = int(MAX_EXECUTION_SECONDS * UNITS_PER_SECOND)
+NODE_SUFFIX = "_kernel_time"  # other Node events are fences
+SUBGRAPH_OPS = frozenset(
+    {"If", "Loop", "Scan", "SequenceMap", "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch"}
+)
+
+_Integer = Annotated[int, Meta(ge=-(1 << 62), le=1 << 62)]
+
+
+class _Args(Struct, frozen=True, gc=False):
+    op_name: str = ""
+    provider: str = ""
+    input_type_shape: Raw = Raw()
+    activation_size: _Integer = 0
+    parameter_size: _Integer = 0
+    output_size: _Integer = 0
+    mem_bytes_in_use: int = -1
+    mem_in_use_peak: int = -1
+    mem_arena_held: int = -1
+
+
+class _Event(Struct, gc=False):
+    cat: str
+    name: str
+    ts: _Integer
+    dur: Annotated[int, Meta(ge=0, le=MAX_DURATION)]
+    tid: _Integer = 0
+    args: _Args = _Args()
+
+
+_EVENTS = msgspec.json.Decoder(list[_Event], strict=False)  # sizes are written as strings
+_INPUTS = msgspec.json.Decoder(list[dict[str, list[int]]])
+
+
+def read(file: BinaryIO, settled: bool) -> Iterator[Entry]:
+    stream, profile = EventStream(file, BARE_LIST, _EVENTS), _Profile()
+    for events in stream.batches():
+        profile.add(events)
+    yield from profile.entries()
+    if broken := stream.broken + profile.untyped_nodes:
+        yield Rejected("bad_event", broken)
+
+
+class _Profile:
+    def __init__(self) -> None:
+        self.untyped_nodes = 0
+        self._numbers = KernelNumbers()
+        self._timeline = Timeline()
+        self._arenas = Allocators()
+        self._runs = 0
+        self._run_time = 0
+        self._gpu_time = 0
+
+    def add(self, events: list[_Event]) -> None:
+        memo, note_arena = self._numbers.memo, self._arenas.note
+        executions, numbers = [], []
+        for event in events:
+            args = event.args
+            if event.cat == "Node":
+                key = (
+                    event.name,
+                    args.op_name,
+                    args.provider,
+                    bytes(args.input_type_shape),
+                    args.activation_size,
+                    args.output_size,
+                )
+                if (number := memo.get(key)) is None:
+                    if not event.name.endswith(NODE_SUFFIX):
+                        continue
+                    if not args.op_name:
+                        self.untyped_nodes += 1
+                        continue
+                    number = self._numbers.remember(key, _node_kernel(event))
+                if args.mem_bytes_in_use >= 0:
+                    end = event.ts + event.dur
+                    note_arena(
+                        args.provider, end, args.mem_bytes_in_use, args.mem_in_use_peak, args.mem_arena_held
+                    )
+            elif event.cat == "Kernel":
+                number = self._numbers.number(gpu_kernel(RUNTIME, event.name, args.op_name))
+                event.tid = -1  # never the child of a node
+                self._gpu_time += event.dur
+            else:
+                if event.name == "model_run":
+                    self._runs += 1
+                    self._run_time += event.dur
+                continue
+            executions.append(event)
+            numbers.append(number)
+        self._timeline.kernel_numbers.fromlist(numbers)
+        self._timeline.starts.fromlist([event.ts for event in executions])
+        self._timeline.durations.fromlist([event.dur for event in executions])
+        self._timeline.threads.fromlist([event.tid for event in executions])
+
+    def entries(self) -> Iterator[Entry]:
+        timeline, kernels = self._timeline, self._numbers.kernels
+        # Files are in order of start or of end. Either way a node's oldest executions come first.
+        order: Sequence[int] = range(len(timeline))
+        encloses = [kernel.op in SUBGRAPH_OPS and kernel.device == "cpu" for kernel in kernels]
+        if any(encloses):
+            order = timeline.order(encloses)
+            # Starts and durations are each cut down to a microsecond, so ends cannot be compared.
+            timeline.nest(order, encloses, overhang=MAX_DURATION)
+        yield from timeline.records(order, kernels, UNITS_PER_SECOND)
+        yield from self._arenas.figures(RUNTIME)
+        yield Figure("runs", RUNTIME, self._runs)
+        yield Figure("run_seconds", RUNTIME, self._run_time / UNITS_PER_SECOND)
+        if self._run_time:
+            node_time = sum(timeline.self_times) - self._gpu_time
+            yield Figure("report_run_mean_seconds", RUNTIME, self._run_time / self._runs / UNITS_PER_SECOND)
+            yield Figure("report_scheduling_loss_ratio", RUNTIME, max(0, 1 - node_time / self._run_time))
+
+
+def _node_kernel(event: _Event) -> Kernel:
+    """A node is timed on the host, whichever provider it hands its work to."""
+    args = event.args
+    shape = f"{event.name.removesuffix(NODE_SUFFIX)} {_inputs_text(bytes(args.input_type_shape))}".strip()
+    activations = max(0, args.activation_size) + max(0, args.output_size)
+    weights = max(0, args.parameter_size)
+    memory = memory_kinds(activations, weights)
+    return Kernel(RUNTIME, "cpu", args.op_name, args.provider, shape, 0, activations + weights, memory)
+
+
+def _inputs_text(text: bytes) -> str:
+    try:
+        inputs = _INPUTS.decode(text)
+    except DECODE_ERRORS:
+        return ""
+    return ",".join(
+        [tensor_text(type, dimensions) for tensor in inputs for type, dimensions in tensor.items()]
+    )
