@@ -1,0 +1,1 @@
+"""benchdnn, the test and benchmark program of oneDNN."""
