@@ -1,0 +1,1 @@
+"""TensorFlow and JAX profiles (`*.xplane.pb`), read without TensorFlow."""

@@ -1,0 +1,107 @@
+"""What GPUs and TPUs share: several timed events may make up one run of a framework op."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from sidecar.formats.xplane import names
+from sidecar.formats.xplane.peaks import peaks
+from sidecar.formats.xplane.plane import BadEvent, Plane
+from sidecar.formats.xplane.programs import Instruction, InstructionId
+from sidecar.formats.xplane.spans import PS_PER_SECOND, RUNTIME, Site, Spans, Window
+from sidecar.records import Entry, Figure, Kernel, Means
+
+
+@dataclass(slots=True)
+class Work:
+    """Sums that spans do not hold."""
+
+    flops: float = 0
+    bytes: float = 0
+    stall_ps: float = 0
+    # Executions that the profiler has already added up.
+    summed_count: int = 0
+    summed_ps: int = 0
+
+    def add(self, other: "Work") -> None:
+        self.flops += other.flops
+        self.bytes += other.bytes
+        self.stall_ps += other.stall_ps
+        self.summed_count += other.summed_count
+        self.summed_ps += other.summed_ps
+
+
+class Device:
+    """All devices of one kind."""
+
+    def __init__(self, name: str) -> None:
+        self.spans = Spans(name)
+        self.work: dict[int, Work] = defaultdict(Work)  # by site
+        self._windows: list[tuple[int, int]] = []
+        self._peaks: list[Figure] = []
+
+    def read_events(self, plane: Plane, window: Window) -> None:
+        """Fill `spans`, `work` and `window`."""
+        raise NotImplementedError
+
+    def resolve(self, site: Site, instructions: Mapping[InstructionId, Instruction]) -> Site:
+        return site
+
+    def read(self, plane: Plane) -> Iterator[Entry]:
+        first, window = len(self.spans), Window()
+        self.read_events(plane, window)
+        if window.length:
+            self._windows.append((window.length, sum(self.spans.self_times[first:])))
+        if not self._peaks:
+            try:
+                self._peaks = list(peaks(plane.decode(plane.raw_stats), self.spans.device))
+            except BadEvent:
+                plane.bad_events += 1
+            yield from self._peaks
+
+    def entries(self, instructions: Mapping[InstructionId, Instruction]) -> Iterator[Entry]:
+        spans = self.spans
+        sites = [self.resolve(site, instructions) for site in spans.sites]
+        by_site = spans.by_site()
+        events = list(map(len, by_site))
+        for record in spans.executions(zip(self._kernels(sites, events), by_site, strict=True)):
+            record.count = 0  # _op_totals gives the number of runs, and with it the FLOPs and bytes
+            yield record
+        yield from self._op_totals(sites, events)
+        if self._windows:
+            yield spans.idle(self._windows)
+
+    def _kernels(self, sites: list[Site], events: list[int]) -> list[Kernel]:
+        """Each site's kernel, with the mean work of one of that kernel's events."""
+        keys = [(site.op, names.kernel_name(site.node, site.tensors)) for site in sites]
+        work: dict[tuple[str, str], Work] = defaultdict(Work)
+        counts: Counter[tuple[str, str]] = Counter()
+        for site_id, key in enumerate(keys):
+            work[key].add(self.work[site_id])
+            counts[key] += events[site_id] + self.work[site_id].summed_count
+        tick_seconds = self.spans.tick_seconds()
+        return [self._kernel(*key, work[key], counts[key], tick_seconds) for key in keys]
+
+    def _op_totals(self, sites: list[Site], events: list[int]) -> Iterator[Entry]:
+        """As in xprof, a node has run as often as the most frequent of its parts."""
+        parts: Counter[tuple[str, str, object]] = Counter()
+        work: dict[str, Work] = defaultdict(Work)
+        for site_id, site in enumerate(sites):
+            part = site.instruction or site.part
+            parts[site.op, site.node, part] += events[site_id] + self.work[site_id].summed_count
+            work[site.op].add(self.work[site_id])
+        nodes: Counter[tuple[str, str]] = Counter()
+        for (op, node, _), count in parts.items():
+            nodes[op, node] = max(nodes[op, node], count)
+        runs: Counter[str] = Counter()
+        for (op, _), count in nodes.items():
+            runs[op] += count
+        for op, count in (+runs).items():
+            yield Means(self._kernel(op, "", work[op], count), count, work[op].summed_ps / PS_PER_SECOND)
+            if stall_ps := work[op].stall_ps:
+                labels = {"device": self.spans.device, "op": op}
+                yield Figure("op_dma_stall_seconds", RUNTIME, stall_ps / PS_PER_SECOND, labels)
+
+    def _kernel(self, op: str, name: str, work: Work, count: int, tick_seconds: float = 1e-9) -> Kernel:
+        flops, size = work.flops / max(1, count), work.bytes / max(1, count)
+        return Kernel(RUNTIME, self.spans.device, op, "", name, flops, size, tick_seconds=tick_seconds)

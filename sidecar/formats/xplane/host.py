@@ -1,0 +1,164 @@
+"""Ops on the host's threads: those of graphs, eager ones, and those that XLA compiled for the CPU."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+from sidecar.formats.xplane import memory, names
+from sidecar.formats.xplane.lines import Line
+from sidecar.formats.xplane.plane import BadEvent, Plane, pick
+from sidecar.formats.xplane.programs import Instruction, InstructionId
+from sidecar.formats.xplane.schema import Message
+from sidecar.formats.xplane.spans import DROPPED, MAX_SITES, RUNTIME, Site, Spans
+from sidecar.formats.xplane.waiting import Completions, discount_waiting
+from sidecar.records import Entry, Kernel
+
+# What the events of one name are. A number from 0 up is the site that they all belong to.
+_NO_OP, _ASK_STATS, _COMPLETION, _MEMORY = range(-4, 0)
+
+_EAGER_NODE = "eager"
+_EAGER_PREFIX = "EagerLocalExecute: "
+_COMPLETION_PREFIX = "end: "
+# Eager calls of whole functions, whose ops appear on their own.
+_FUNCTION_CALLS = ("__", "PartitionedCall", "StatefulPartitionedCall")
+_XLA_LAUNCHERS = ("__inference_", "__forward_", "XlaLaunch", "_XlaRun")
+_XLA_CONTROL_FLOW = ("while", "conditional", "cond", "call")
+_SITE_STATS = ("tf_op", "hlo_op", "hlo_module", "program_id", "shape")
+
+
+class Host:
+    def __init__(self) -> None:
+        self.spans = Spans("cpu")
+        self._completions = Completions(self.spans)
+        self._threads: list[tuple[slice, int]] = []  # its spans, and the length of its window
+
+    def read(self, plane: Plane) -> Iterator[Entry]:
+        events = _Events(plane, self.spans, self._completions)
+        for line in plane.lines():
+            first = len(self.spans)
+            events.read(line)
+            if len(self.spans) > first:
+                self._threads.append((slice(first, len(self.spans)), self.spans.length(first)))
+                plane.bad_events += self._nest(first)
+        yield from events.allocators.entries()
+
+    def entries(self, instructions: Mapping[InstructionId, Instruction]) -> Iterator[Entry]:
+        spans = self.spans
+        by_site = spans.by_site()
+        self._completions.extend_spans()
+        waiters: set[int] = set()
+        for site, indexes in zip(spans.sites, by_site, strict=True):
+            if site.op.startswith(_XLA_LAUNCHERS):
+                waiters.update(indexes)
+            elif site.op in _XLA_CONTROL_FLOW:
+                waiters.update(self._completions.extended.intersection(indexes))
+        if waiters:
+            discount_waiting(spans, waiters, {id for id, site in enumerate(spans.sites) if site.instruction})
+
+        tick_seconds, kernels = spans.tick_seconds(), []
+        for site in spans.sites:
+            compiled = site.instruction and instructions.get(site.instruction)
+            name = names.kernel_name(site.node, compiled.result if compiled else site.tensors)
+            kernels.append(Kernel(RUNTIME, spans.device, site.op, shape=name, tick_seconds=tick_seconds))
+        yield from spans.executions(zip(kernels, by_site, strict=True))
+        yield spans.idle((length, sum(spans.self_times[part])) for part, length in self._threads)
+
+    def _nest(self, first: int) -> int:
+        """Returns how many spans were impossible: one thread cannot run two ops that partly overlap."""
+        sites, site_ids = self.spans.sites, self.spans.site_ids
+        traced_twice = set()
+        for parent, child in self.spans.nest(first, drop_overlaps=True):
+            outer = sites[site_ids[parent]]
+            if outer.node == _EAGER_NODE:
+                inner = sites[site_ids[child]]
+                if inner.node != _EAGER_NODE and outer.op in (inner.op, inner.node):
+                    traced_twice.add(parent)
+        impossible = site_ids[first:].count(DROPPED)
+        for index in traced_twice:
+            self.spans.drop(index)
+        return impossible
+
+
+class _Events:
+    """Most events are no ops. That is decided once for each name, so that their stats are never touched."""
+
+    def __init__(self, plane: Plane, spans: Spans, completions: Completions) -> None:
+        self.allocators = memory.Allocators(plane)
+        self._plane = plane
+        self._spans = spans
+        self._completions = completions
+        self._roles: dict[int, int] = {}
+        self._names = {metadata.name for metadata in plane.event_metadata.values()}
+        self._site_prefixes = plane.prefixes(*_SITE_STATS)
+        self._launch_prefixes = plane.prefixes("correlation_id")
+        self._producer_prefixes = plane.prefixes("_p")
+        self._consumer_prefixes = plane.prefixes("_c")
+        self._site_id = lru_cache(MAX_SITES)(self._find_site_id)
+
+    def read(self, line: Line) -> None:
+        line_start = self._spans.line_start(line.timestamp_ns)
+        known_role, add = self._roles.get, self._spans.add
+        for event in line.events:
+            role = known_role(event.metadata_id)
+            if role == _NO_OP:
+                continue
+            try:
+                if role is None:
+                    role = self._roles[event.metadata_id] = self._role(event)
+                start = line_start + event.offset_ps
+                if role >= 0:
+                    add(role, start, event.duration_ps)
+                elif role == _ASK_STATS:
+                    self._add_by_stats(event, start)
+                elif role == _MEMORY:
+                    self.allocators.add(start, event.stats[:])
+                elif role == _COMPLETION and (flow := _flow(event.stats[:], self._consumer_prefixes)):
+                    self._completions.end(flow, start + event.duration_ps)
+            except BadEvent:
+                self._plane.bad_events += 1
+
+    def _role(self, event: Message) -> int:
+        name = self._plane.metadata(event.metadata_id).name
+        if name in memory.EVENT_NAMES:  # they name their op, but are no executions of it
+            return _MEMORY
+        if name.startswith(_COMPLETION_PREFIX):
+            return _COMPLETION
+        # Of the launch calls of one name, only some may say what they launch.
+        has_stats = pick(event.stats[:], self._site_prefixes + self._launch_prefixes)
+        if has_stats or _COMPLETION_PREFIX + name in self._names:
+            return _ASK_STATS
+        return self._find_site_id(event.metadata_id, (), False)
+
+    def _add_by_stats(self, event: Message, start: int) -> None:
+        raw_stats = event.stats[:]
+        is_launch = bool(self._launch_prefixes and pick(raw_stats, self._launch_prefixes))
+        site_id = self._site_id(event.metadata_id, pick(raw_stats, self._site_prefixes), is_launch)
+        if site_id != _NO_OP:
+            self._spans.add(site_id, start, event.duration_ps)
+            if flow := _flow(raw_stats, self._producer_prefixes):
+                self._completions.begin(flow, len(self._spans) - 1)
+
+    def _find_site_id(self, metadata_id: int, raw_stats: tuple[bytes, ...], is_launch: bool) -> int:
+        name, stats = self._plane.metadata(metadata_id).name, self._plane.decode(raw_stats)
+        hlo_op, tf_op = stats.text("hlo_op"), stats.text("tf_op")
+        if op := names.split_op(name):
+            site = Site(*op, stats.text("shape"))
+        elif hlo_op and not is_launch:
+            node = f"{names.module_name(stats.text('hlo_module'))}/{hlo_op}"
+            site = Site(names.instruction_type(hlo_op), node, instruction=(stats.program_id(), hlo_op))
+        elif tf_op:
+            site = Site(*names.op_or_unknown(tf_op))
+            if is_launch and site.op != "XlaModule":  # the op that launches has an event of its own
+                return _NO_OP
+        elif (kind := name.removeprefix(_EAGER_PREFIX)) != name and not kind.startswith(_FUNCTION_CALLS):
+            site = Site(kind or names.UNKNOWN, _EAGER_NODE)
+        else:
+            return _NO_OP
+        return self._spans.site_id(site)
+
+
+def _flow(raw_stats: list[bytes], prefixes: tuple[bytes, ...]) -> bytes:
+    """The id that ties two events together, still encoded: what follows the stat's id and the value's tag."""
+    for raw in reversed(raw_stats):
+        if raw.startswith(prefixes):
+            return raw[len(prefixes[0]) + 1 :]
+    return b""
