@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from itertools import pairwise
+from operator import itemgetter
 from typing import BinaryIO, Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -96,11 +97,15 @@ class EventStream(Generic[Event]):
     def _without_ending(self, last: bytes) -> bytes:
         """`last` runs from the last event to the end of the file."""
         self._check_last_byte(last)
+        endings = []
         for text in (last, repaired(last)):
             end = _closing(text, b"[]")
             if end is not None and (self._wrapping is BARE_LIST or _closing(text[end:], b"{}") is not None):
-                return text[:end]
-        raise ProfileCutOff(_CUT_OFF)
+                endings.append((len(text) - end, text[:end]))
+        if not endings:
+            raise ProfileCutOff(_CUT_OFF)
+        # After a bare quote, a bracket in the name looks like an earlier end.
+        return min(endings, key=itemgetter(0))[1]
 
     def _decode(self, text: bytes) -> list[Event]:
         if (events := self._try(text)) is not None:
@@ -109,11 +114,19 @@ class EventStream(Generic[Event]):
         starts = [start.start() for start in _EVENT_START.finditer(text)]
         for start, end in pairwise([0, *starts, len(text)]):
             piece = text[start:end]
-            if (found := self._try(piece)) is None and (found := self._try(repaired(piece))) is None:
-                self.broken += 1
-            else:
-                events += found
+            events += found if (found := self._try(piece)) is not None else self._salvage(piece)
         return events
+
+    def _salvage(self, piece: bytes) -> list[Event]:
+        mended = repaired(piece)
+        if (events := self._try(mended)) is not None:
+            return events
+        self.broken += 1
+        # What is broken may be the text after a sound event.
+        for text in (piece, mended):
+            if (end := _closing(text[1:], b"{}")) and (events := self._try(text[: end + 2])):
+                return events
+        return []
 
     def _try(self, text: bytes) -> list[Event] | None:
         try:

@@ -40,7 +40,7 @@ class _Event(Struct, gc=False):
     name: str
     ts: _Integer
     dur: Annotated[int, Meta(ge=0, le=MAX_DURATION)]
-    tid: _Integer = 0
+    tid: int = 0
     args: _Args = _Args()
 
 
@@ -107,7 +107,8 @@ class _Profile:
         self._timeline.kernel_numbers.fromlist(numbers)
         self._timeline.starts.fromlist([event.ts for event in executions])
         self._timeline.durations.fromlist([event.dur for event in executions])
-        self._timeline.threads.fromlist([event.tid for event in executions])
+        threads = self._timeline.thread_numbers
+        self._timeline.threads.fromlist([threads[event.tid] for event in executions])
 
     def entries(self) -> Iterator[Entry]:
         timeline, kernels = self._timeline, self._numbers.kernels

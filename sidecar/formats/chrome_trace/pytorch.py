@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import compress, filterfalse
 from math import floor
-from typing import Annotated, BinaryIO
+from typing import BinaryIO
 
 import msgspec
-from msgspec import Meta, Raw, Struct, field
+from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
 from sidecar.formats.chrome_trace import torch_shapes
@@ -38,13 +38,11 @@ _SIDES = {
     **dict.fromkeys(("kernel", "gpu_memcpy", "gpu_memset", "Kernel", "Memcpy", "Memset"), "gpu"),
 }
 _DEVICE_TYPES = {0: "cpu", 1: "cuda", 6: "hip", 12: "xpu", 13: "mps"}
-_GPU_THREAD = -1  # no hash is -1
-
-_Id = Annotated[int, Meta(ge=-(1 << 63), le=(1 << 63) - 1)]
+_ID_MASK = 0xFFFF_FFFF  # ids count up, so their low bits tell them apart within a trace
 
 
 class _Args(Struct, frozen=True, gc=False):
-    external_id: _Id = field(default=0, name="External id")
+    external_id: int = field(default=0, name="External id")
     dims: Raw = field(default=Raw(), name="Input Dims")
     types: Raw = field(default=Raw(), name="Input type")
     values: Raw = field(default=Raw(), name="Concrete Inputs")
@@ -52,7 +50,7 @@ class _Args(Struct, frozen=True, gc=False):
     reserved: int = field(default=0, name="Total Reserved")
     device_type: int = field(default=0, name="Device Type")
     device_id: int = field(default=-1, name="Device Id")
-    old_external_id: _Id = field(default=0, name="external id")
+    old_external_id: int = field(default=0, name="external id")
 
 
 class _Event(Struct, gc=False):
@@ -82,12 +80,12 @@ class _Trace:
         self.unusable_events = 0
         self._numbers = KernelNumbers()
         self._timeline = Timeline()
-        self._external_ids = array("q")  # a GPU kernel has that of the op that launched it
+        self._external_ids = array("I")  # a GPU kernel has that of the op that launched it
         self._allocators = Allocators()
         self._origin: float | None = None
 
     def add(self, events: list[_Event]) -> None:
-        memo = self._numbers.memo
+        memo, thread_numbers = self._numbers.memo, self._timeline.thread_numbers
         executions, numbers, threads = [], [], []
         for event in events:
             name, args = event.name, event.args
@@ -110,7 +108,7 @@ class _Trace:
                 number = self._numbers.remember(key, _kernel(side, event))
             executions.append(event)
             numbers.append(number)
-            threads.append(_GPU_THREAD if side == "gpu" else hash((event.pid, event.tid)))
+            threads.append(thread_numbers[side if side == "gpu" else (event.pid, event.tid)])
         if executions:
             self._add_rows(executions, numbers, threads)
 
@@ -122,6 +120,7 @@ class _Trace:
         merged = self._merge_same_names(order, parents)
         launches = {} if all(on_host) else self._launches(order)
         self._place_work(parents, merged, launches)
+        del parents
         yield from timeline.records(filterfalse(merged.__contains__, order), kernels, UNITS_PER_SECOND)
         yield from self._allocators.figures(RUNTIME)
 
@@ -135,7 +134,7 @@ class _Trace:
         timeline.starts.fromlist([floor((event.ts - origin) * 1e3 + 0.5) for event in events])
         timeline.durations.fromlist([floor(event.dur * 1e3 + 0.5) for event in events])
         self._external_ids.fromlist(
-            [event.args.external_id or event.args.old_external_id for event in events]
+            [(event.args.external_id or event.args.old_external_id) & _ID_MASK for event in events]
         )
 
     def _note_memory(self, event: _Event) -> None:

@@ -2,9 +2,9 @@
 
 import heapq
 from array import array
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise, starmap
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import count, pairwise, starmap
 from operator import itemgetter, lt, neg
 
 from sidecar.formats.base import EXECUTIONS_PER_RECORD, in_records
@@ -21,12 +21,13 @@ class Timeline:
     def __init__(self) -> None:
         self.starts = array("q")
         self.durations = array("q")
-        self.threads = array("q")
+        self.threads = array("I")
         self.kernel_numbers = array("H")
         self.self_times = self.durations
+        self.thread_numbers: dict[Hashable, int] = defaultdict(count().__next__)
 
     def __len__(self) -> int:
-        return len(self.starts)
+        return len(self.durations)
 
     def order(self, encloses: Sequence[bool]) -> Sequence[int]:
         """The rows by start, parents first. `encloses` says of each kernel whether it can be one."""
@@ -51,10 +52,11 @@ class Timeline:
     def nest(self, order: Sequence[int], encloses: Sequence[bool], overhang: int) -> Sequence[int]:
         """Take children out of `self_times`, and return each row's parent.
 
-        A child may end up to `overhang` after its parent.
+        This uses up `starts`. A child may end up to `overhang` after its parent.
         """
         starts, durations, threads, numbers = self.starts, self.durations, self.threads, self.kernel_numbers
-        self_times = self.self_times = durations[:]
+        # A start is not needed after its row's turn, so the self time takes its place.
+        self_times, self.self_times, self.starts = starts, starts, array("q")
         parents = array("i", [NO_PARENT]) * len(self)
         stacks: dict[int, list[tuple[int, int]]] = {}
         thread: int | None = None
@@ -64,6 +66,7 @@ class Timeline:
                 stack = stacks.setdefault(thread, [])
             start, duration = starts[row], durations[row]
             end = start + duration
+            self_times[row] = duration
             while stack:
                 parent, parent_end = stack[-1]
                 if start < parent_end and (end <= parent_end or end - parent_end <= overhang):
