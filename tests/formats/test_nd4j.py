@@ -125,6 +125,12 @@ def test_a_node_printed_alone_has_no_count():
     assert (ops(reading), b"".join(reading.rest)) == (["a"], node(2, "alone"))
 
 
+def test_phases_of_a_huge_graph_still_add_up(monkeypatch):
+    monkeypatch.setattr("sidecar.formats.nd4j.graph.MAX_NODES_WITH_PHASES", 2)
+    reading = Reading(graph(*(node(index, f"n{index}") for index in range(5))))
+    assert reading.figures("op_phase_seconds", phase="preparation") == pytest.approx([3e-7, 3e-7, 9e-7])
+
+
 def test_an_endless_graph_is_dropped(monkeypatch):
     monkeypatch.setattr(multiline, "MAX_REPORT_BYTES", 2000)
     reading = Reading(graph(*map(node, range(100))) + graph(node(1, "a")))
@@ -165,7 +171,7 @@ def test_a_bad_duration_costs_only_its_event(dur, known):
         event(ts=-77),
         with_prefixes(event()),
         event(op="add")[:52] + b"[" + event(),
-        json.dumps(json.loads(event()[:-2]), sort_keys=True).encode() + b"\n",
+        json.dumps(json.loads(event()[:-2])).encode() + b"\n",
     ],
 )
 def test_other_spellings_of_an_event(text):

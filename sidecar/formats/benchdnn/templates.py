@@ -58,10 +58,10 @@ class Template:
         if fields is None:
             return None
         row = Row({}, {})
-        for token, field in zip(self._tokens, fields, strict=True):
+        for token, field in zip(self._tokens, map(str.strip, fields), strict=True):
             if token.name not in NUMERIC:
-                row.texts[token.name] = field.strip()
-            elif _NUMBER.fullmatch(field.strip()):
+                row.texts[token.name] = field
+            elif _NUMBER.fullmatch(field):
                 row.numbers[token.name, token.stat] = float(field) * token.scale
             else:
                 return None

@@ -1,16 +1,20 @@
 """What libnd4j's `GraphProfile::printOut` prints: means per run, in nanoseconds and bytes."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from sidecar.formats.multiline import MultilineReader
 from sidecar.formats.nd4j import RUNTIME
 from sidecar.records import MAX_EXECUTION_SECONDS, Entry, Figure, Kernel, Means, Rejected, Report
 
 MEMORY_KINDS = ("activations", "temporary", "objects", "total")
-PREPARATION_PARTS = ("input", "shape", "array")
+PHASES = ("preparation", "input", "shape", "array")  # the last three are parts of the first
 TOP_HEADING = b"Top 0 reports by EXEC:"
 MAX_BYTES = 1 << 60
+# Phases cost over a kilobyte a node, so those of later nodes are summed under one name.
+MAX_NODES_WITH_PHASES = 5_000
+OTHER_NODES = "__other__"
 
 
 def _pattern(layout: bytes) -> re.Pattern[bytes]:
@@ -59,10 +63,9 @@ class GraphProfileReader(MultilineReader):
         if len(set(ids)) < len(ids) or len(_MEMORY.findall(head)) > 1:
             self.out.reject("tangled_report")
         elif runs:
-            entries = list(_graph_entries(head, runs))
-            for node_id, name, block in zip(ids, names, blocks, strict=True):
-                entries += _node_entries((name or b"#" + node_id).decode(errors="replace"), block, runs)
-            self.out.emit(Report(RUNTIME, entries))
+            names = [name or b"#" + node_id for node_id, name in zip(ids, names, strict=True)]
+            nodes = zip(names, blocks, strict=True)
+            self.out.emit(Report(RUNTIME, [*_graph_entries(head, runs), *_node_entries(nodes, runs)]))
 
 
 def _row(line: bytes) -> bytes | None:
@@ -88,20 +91,25 @@ def _graph_entries(head: bytes, runs: int) -> Iterator[Entry]:
         yield Figure("report_run_mean_seconds", RUNTIME, execution[0])
 
 
-def _node_entries(name: str, block: bytes, runs: int) -> Iterator[Entry]:
-    times, parts = _seconds(_TIME, block), _seconds(_PREPARATION, block)
-    if times is None or parts is None:
-        yield Rejected("bad_time")
-    elif len(_TIME.findall(block)) != 1:  # this node lost its times, or the next one its name
-        yield Rejected("torn_line")
-    if not times:
-        return
-    preparation, execution, _ = times
-    kernel = Kernel(RUNTIME, "cpu", name, shape=name, memory=_memory(block), tick_seconds=1e-9)
-    yield Means(kernel, runs, execution * runs)
-    for phase, seconds in [("preparation", preparation), *zip(PREPARATION_PARTS, parts or (), strict=False)]:
-        labels = {"device": kernel.device, "op": kernel.op, "phase": phase}
-        yield Figure("op_phase_seconds", RUNTIME, seconds * runs, labels)
+def _node_entries(nodes: Iterable[tuple[bytes, bytes]], runs: int) -> Iterator[Entry]:
+    phases: defaultdict[tuple[str, str], float] = defaultdict(float)
+    for index, (raw_name, block) in enumerate(nodes):
+        times, parts = _seconds(_TIME, block), _seconds(_PREPARATION, block)
+        if times is None or parts is None:
+            yield Rejected("bad_time")
+        elif len(_TIME.findall(block)) != 1:  # this node lost its times, or the next one its name
+            yield Rejected("torn_line")
+        if not times:
+            continue
+        name = raw_name.decode(errors="replace")
+        preparation, execution, _ = times
+        kernel = Kernel(RUNTIME, "cpu", name, shape=name, memory=_memory(block), tick_seconds=1e-9)
+        yield Means(kernel, runs, execution * runs)
+        op = kernel.op if index < MAX_NODES_WITH_PHASES else OTHER_NODES
+        for phase, seconds in zip(PHASES, [preparation, *(parts or ())], strict=False):
+            phases[op, phase] += seconds * runs
+    for (op, phase), seconds in phases.items():
+        yield Figure("op_phase_seconds", RUNTIME, seconds, {"device": "cpu", "op": op, "phase": phase})
 
 
 def _numbers(row: re.Pattern[bytes], text: bytes) -> list[int]:
