@@ -1,13 +1,14 @@
 """Kernels on a GPU's streams. They do not nest."""
 
-from collections.abc import Mapping
-from functools import lru_cache, partial
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 from sidecar.formats.xplane import names
 from sidecar.formats.xplane.device import Device
 from sidecar.formats.xplane.plane import BadEvent, Plane, pick
 from sidecar.formats.xplane.programs import Instruction, InstructionId
-from sidecar.formats.xplane.spans import MAX_SITES, Site, Window
+from sidecar.formats.xplane.spans import Site, Window
+from sidecar.formats.xplane.stat_cache import StatCache
 
 _STATS = ("hlo_op", "program_id", "tf_op", "level 0", "shape", "flops", "bytes_accessed")
 
@@ -18,14 +19,14 @@ class Gpu(Device):
 
     def read_events(self, plane: Plane, window: Window) -> None:
         prefixes = plane.prefixes(*_STATS)
-        describe = lru_cache(MAX_SITES)(partial(self._describe, plane))
+        describe = StatCache(prefixes, partial(self._describe, plane, prefixes)).get
         for line in plane.lines():
             line_start = self.spans.line_start(line.timestamp_ns)
             for event in line.events:
                 start, duration = line_start + event.offset_ps, event.duration_ps
                 try:
                     window.include(start, duration)
-                    kernel = describe(event.metadata_id, pick(event.stats[:], prefixes))
+                    kernel = describe(event.metadata_id, event.stats)
                 except BadEvent:
                     plane.bad_events += 1
                     continue
@@ -35,6 +36,7 @@ class Gpu(Device):
                     if flops or size:
                         self.work[site_id].flops += flops
                         self.work[site_id].bytes += size
+            self.spans.end_line()
 
     def resolve(self, site: Site, instructions: Mapping[InstructionId, Instruction]) -> Site:
         if not (compiled := site.instruction and instructions.get(site.instruction)):
@@ -43,10 +45,10 @@ class Gpu(Device):
         return site._replace(op=op, node=node, tensors=compiled.result)
 
     def _describe(
-        self, plane: Plane, metadata_id: int, raw_stats: tuple[bytes, ...]
+        self, plane: Plane, prefixes: tuple[bytes, ...], metadata_id: int, raw_stats: Sequence[bytes]
     ) -> tuple[int, float, float] | None:
         """A kernel's site, FLOPs and bytes. None if no op launched it, as with most copies."""
-        kernel_name, stats = plane.metadata(metadata_id).name, plane.decode(raw_stats)
+        kernel_name, stats = plane.metadata(metadata_id).name, plane.decode(pick(raw_stats, prefixes))
         if hlo_op := stats.text("hlo_op").rpartition("::")[2]:
             # It keeps these names if its program is not in the file.
             site = Site(names.instruction_type(hlo_op), hlo_op, instruction=(stats.program_id(), hlo_op))

@@ -1,14 +1,14 @@
 """Ops on the host's threads: those of graphs, eager ones, and those that XLA compiled for the CPU."""
 
-from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Iterator, Mapping, Sequence
 
 from sidecar.formats.xplane import memory, names
 from sidecar.formats.xplane.lines import Line
 from sidecar.formats.xplane.plane import BadEvent, Plane, pick
 from sidecar.formats.xplane.programs import Instruction, InstructionId
 from sidecar.formats.xplane.schema import Message
-from sidecar.formats.xplane.spans import DROPPED, MAX_SITES, RUNTIME, Site, Spans
+from sidecar.formats.xplane.spans import DROPPED, RUNTIME, Site, Spans
+from sidecar.formats.xplane.stat_cache import StatCache
 from sidecar.formats.xplane.waiting import Completions, discount_waiting
 from sidecar.records import Entry, Kernel
 
@@ -22,7 +22,7 @@ _COMPLETION_PREFIX = "end: "
 _FUNCTION_CALLS = ("__", "PartitionedCall", "StatefulPartitionedCall")
 _XLA_LAUNCHERS = ("__inference_", "__forward_", "XlaLaunch", "_XlaRun")
 _XLA_CONTROL_FLOW = ("while", "conditional", "cond", "call")
-_SITE_STATS = ("tf_op", "hlo_op", "hlo_module", "program_id", "shape")
+_SITE_STATS = ("tf_op", "hlo_op", "program_id", "shape")
 
 
 class Host:
@@ -34,9 +34,8 @@ class Host:
     def read(self, plane: Plane) -> Iterator[Entry]:
         events = _Events(plane, self.spans, self._completions)
         for line in plane.lines():
-            first = len(self.spans)
             events.read(line)
-            if len(self.spans) > first:
+            if (first := self.spans.end_line()) < len(self.spans):
                 self._threads.append((slice(first, len(self.spans)), self.spans.length(first)))
                 plane.bad_events += self._nest(first)
         yield from events.allocators.entries()
@@ -87,34 +86,55 @@ class _Events:
         self._spans = spans
         self._completions = completions
         self._roles: dict[int, int] = {}
-        self._names = {metadata.name for metadata in plane.event_metadata.values()}
+        ids = {metadata.name: id for id, metadata in plane.event_metadata.items()}
+        self._completion_ids = {
+            id: ids[end] for name, id in ids.items() if (end := _COMPLETION_PREFIX + name) in ids
+        }
         self._site_prefixes = plane.prefixes(*_SITE_STATS)
+        self._module_prefixes = plane.prefixes("hlo_module")  # the program id already tells modules apart
         self._launch_prefixes = plane.prefixes("correlation_id")
         self._producer_prefixes = plane.prefixes("_p")
         self._consumer_prefixes = plane.prefixes("_c")
-        self._site_id = lru_cache(MAX_SITES)(self._find_site_id)
+        self._site_ids = StatCache(self._site_prefixes, self._find_site_id)
 
     def read(self, line: Line) -> None:
         line_start = self._spans.line_start(line.timestamp_ns)
-        known_role, add = self._roles.get, self._spans.add
+        known_role, site_by_stats, add = self._roles.get, self._site_ids.get, self._spans.add
+        # Most XLA ops hold their own `end:` event. Only the others need their flow id looked up.
+        unfinished: Message = None
+        awaited_id, unfinished_end = None, 0
         for event in line.events:
-            role = known_role(event.metadata_id)
+            role = known_role(metadata_id := event.metadata_id)
             if role == _NO_OP:
+                continue
+            start = line_start + event.offset_ps
+            if metadata_id == awaited_id and start + event.duration_ps <= unfinished_end:
+                awaited_id = None
                 continue
             try:
                 if role is None:
-                    role = self._roles[event.metadata_id] = self._role(event)
-                start = line_start + event.offset_ps
+                    role = self._roles[metadata_id] = self._role(event)
+                if role == _ASK_STATS:
+                    role = site_by_stats(metadata_id, event.stats)
                 if role >= 0:
-                    add(role, start, event.duration_ps)
-                elif role == _ASK_STATS:
-                    self._add_by_stats(event, start)
+                    if awaited_id is not None:
+                        self._hand_over(unfinished)
+                        awaited_id = None
+                    add(role, start, duration := event.duration_ps)
+                    awaited_id = self._completion_ids.get(metadata_id)
+                    unfinished, unfinished_end = event, start + duration
                 elif role == _MEMORY:
-                    self.allocators.add(start, event.stats[:])
-                elif role == _COMPLETION and (flow := _flow(event.stats[:], self._consumer_prefixes)):
+                    self.allocators.add(start, metadata_id, event.stats)
+                elif role == _COMPLETION and (flow := _flow(event, self._consumer_prefixes)):
                     self._completions.end(flow, start + event.duration_ps)
             except BadEvent:
                 self._plane.bad_events += 1
+        if awaited_id is not None:
+            self._hand_over(unfinished)
+
+    def _hand_over(self, latest_op: Message) -> None:
+        if flow := _flow(latest_op, self._producer_prefixes):
+            self._completions.begin(flow, len(self._spans) - 1)
 
     def _role(self, event: Message) -> int:
         name = self._plane.metadata(event.metadata_id).name
@@ -124,21 +144,14 @@ class _Events:
             return _COMPLETION
         # Of the launch calls of one name, only some may say what they launch.
         has_stats = pick(event.stats[:], self._site_prefixes + self._launch_prefixes)
-        if has_stats or _COMPLETION_PREFIX + name in self._names:
+        if has_stats or event.metadata_id in self._completion_ids:
             return _ASK_STATS
-        return self._find_site_id(event.metadata_id, (), False)
+        return self._find_site_id(event.metadata_id, ())
 
-    def _add_by_stats(self, event: Message, start: int) -> None:
-        raw_stats = event.stats[:]
-        is_launch = bool(self._launch_prefixes and pick(raw_stats, self._launch_prefixes))
-        site_id = self._site_id(event.metadata_id, pick(raw_stats, self._site_prefixes), is_launch)
-        if site_id != _NO_OP:
-            self._spans.add(site_id, start, event.duration_ps)
-            if flow := _flow(raw_stats, self._producer_prefixes):
-                self._completions.begin(flow, len(self._spans) - 1)
-
-    def _find_site_id(self, metadata_id: int, raw_stats: tuple[bytes, ...], is_launch: bool) -> int:
-        name, stats = self._plane.metadata(metadata_id).name, self._plane.decode(raw_stats)
+    def _find_site_id(self, metadata_id: int, raw_stats: Sequence[bytes]) -> int:
+        name = self._plane.metadata(metadata_id).name
+        stats = self._plane.decode(pick(raw_stats, self._site_prefixes + self._module_prefixes))
+        is_launch = bool(pick(raw_stats, self._launch_prefixes))
         hlo_op, tf_op = stats.text("hlo_op"), stats.text("tf_op")
         if op := names.split_op(name):
             site = Site(*op, stats.text("shape"))
@@ -156,9 +169,10 @@ class _Events:
         return self._spans.site_id(site)
 
 
-def _flow(raw_stats: list[bytes], prefixes: tuple[bytes, ...]) -> bytes:
+def _flow(event: Message, prefixes: tuple[bytes, ...]) -> bytes:
     """The id that ties two events together, still encoded: what follows the stat's id and the value's tag."""
-    for raw in reversed(raw_stats):
+    last_first: list[bytes] = event.stats[::-1]
+    for raw in last_first:
         if raw.startswith(prefixes):
             return raw[len(prefixes[0]) + 1 :]
     return b""

@@ -1,15 +1,15 @@
 """Allocator gauges, from the events that mark each allocation and release."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 from sidecar.formats.xplane.plane import BadEvent, Plane, pick
 from sidecar.formats.xplane.spans import RUNTIME
+from sidecar.formats.xplane.stat_cache import StatCache
 from sidecar.records import Entry, Figure, Rejected
 
 EVENT_NAMES = ("MemoryAllocation", "MemoryDeallocation")
-MAX_ALLOCATORS = 256
+MAX_ALLOCATORS = 128
 _NAME_STATS = ("allocator_name", "index_on_host", "device_ordinal")
 
 
@@ -18,9 +18,9 @@ class _Allocator:
     """Its two events that matter, with their stats still encoded."""
 
     latest_time: int
-    latest: list[bytes]
+    latest: Sequence[bytes]
     peak_rank: tuple[float, int]  # bytes, then time
-    peak: list[bytes]
+    peak: Sequence[bytes]
 
 
 class Allocators:
@@ -28,10 +28,11 @@ class Allocators:
         self._plane = plane
         self._prefixes = plane.prefixes(*_NAME_STATS, "bytes_allocated", "bytes_reserved")
         self._allocators: dict[str, _Allocator] = {}
-        self._usage = lru_cache(10_000)(self._decode_usage)  # every request passes through the same states
+        # Every request takes an allocator through the same states.
+        self._usage = StatCache(self._prefixes, self._decode_usage).get
 
-    def add(self, time: int, raw_stats: list[bytes]) -> None:
-        name, used = self._usage(pick(raw_stats, self._prefixes))
+    def add(self, time: int, metadata_id: int, raw_stats: Sequence[bytes]) -> None:
+        name, used = self._usage(metadata_id, raw_stats)
         if (allocator := self._allocators.get(name)) is None:
             if len(self._allocators) >= MAX_ALLOCATORS:
                 raise BadEvent
@@ -48,8 +49,8 @@ class Allocators:
             except BadEvent:
                 yield Rejected("bad_event")
 
-    def _decode_usage(self, raw_stats: tuple[bytes, ...]) -> tuple[str, float]:
-        stats = self._plane.decode(raw_stats)
+    def _decode_usage(self, _metadata_id: int, raw_stats: Sequence[bytes]) -> tuple[str, float]:
+        stats = self._plane.decode(pick(raw_stats, self._prefixes))
         name = next((stats.text(stat) for stat in _NAME_STATS if stat in stats), "")
         if not name or "bytes_allocated" not in stats:
             raise BadEvent

@@ -45,7 +45,7 @@ def instruction_type(instruction: str) -> str:
 
 def module_name(module: str) -> str:
     """TensorFlow appends the compiler's options, as hashes."""
-    return instruction_type(module.partition("__Xla")[0])
+    return instruction_type(module.partition("__Xla")[0]).removesuffix("__")
 
 
 def kernel_name(node: str, tensors: str) -> str:

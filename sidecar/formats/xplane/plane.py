@@ -126,5 +126,5 @@ class Plane:
             self._stat_names[entry.key] = text(value.name)
 
 
-def pick(raw_stats: list[bytes], prefixes: tuple[bytes, ...]) -> tuple[bytes, ...]:
+def pick(raw_stats: Iterable[bytes], prefixes: tuple[bytes, ...]) -> tuple[bytes, ...]:
     return tuple([raw for raw in raw_stats if raw.startswith(prefixes)])

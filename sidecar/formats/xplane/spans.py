@@ -33,7 +33,7 @@ class Site(NamedTuple):
 
 
 def check_span(start: int, duration: int) -> None:
-    if not (0 <= duration <= MAX_DURATION_PS and -MAX_START_PS < start < MAX_START_PS):
+    if not (0 <= duration <= MAX_DURATION_PS and abs(start) < MAX_START_PS):
         raise BadEvent
 
 
@@ -92,7 +92,12 @@ class Spans:
         self.site_ids.append(site_id)
         self.starts.append(start)
         self.durations.append(duration)
-        self.self_times.append(duration)
+
+    def end_line(self) -> int:
+        """Give the spans added since the last call their self times. Return the index of the first."""
+        first = len(self.self_times)
+        self.self_times += self.durations[first:]
+        return first
 
     def drop(self, index: int) -> None:
         self.site_ids[index], self.self_times[index] = DROPPED, 0
@@ -107,27 +112,29 @@ class Spans:
 
         A span that starts within another and outlasts it is dropped, or else is its sibling.
         """
-        starts, durations = self.starts, self.durations
+        starts, durations, self_times = self.starts, self.durations, self.self_times
         line_starts = starts[first:]
         if all(map(le, map(add, line_starts, durations[first:]), islice(line_starts, 1, None))):
             return
         order: Sequence[int] = range(first, len(self))
         if not all(map(lt, line_starts, islice(line_starts, 1, None))):
             order = sorted(order, key=lambda index: (starts[index] << 64) - durations[index])
-        open_spans: list[tuple[int, int]] = []  # end and index, innermost last
+        ancestors: list[tuple[int, int | None]] = []
+        parent_end, parent = 2 * MAX_START_PS, None
         for index in order:
             start = starts[index]
             end = start + durations[index]
-            while open_spans and open_spans[-1][0] <= (start if drop_overlaps else max(start, end - 1)):
-                open_spans.pop()
-            if open_spans:
-                parent_end, parent = open_spans[-1]
-                if end > parent_end:
-                    self.drop(index)
-                    continue
-                self.self_times[parent] = max(0, self.self_times[parent] - durations[index])
+            while parent_end <= start or (parent_end < end and not drop_overlaps):
+                parent_end, parent = ancestors.pop()
+            if end > parent_end:
+                self.drop(index)
+                continue
+            if parent is not None:
+                remaining = self_times[parent] - (end - start)
+                self_times[parent] = remaining if remaining > 0 else 0
                 yield parent, index
-            open_spans.append((end, index))
+            ancestors.append((parent_end, parent))
+            parent_end, parent = end, index
 
     def by_site(self) -> list["array[int]"]:
         """The indexes of each site's spans."""

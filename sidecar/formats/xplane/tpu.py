@@ -31,7 +31,7 @@ class Tpu(Device):
         for line in plane.lines():
             if line.name not in (*_OP_LINES, _STEP_LINE):
                 continue
-            first, line_start = len(self.spans), self.spans.line_start(line.timestamp_ns)
+            line_start = self.spans.line_start(line.timestamp_ns)
             for event in line.events:
                 try:
                     stats = plane.decode(pick(event.stats[:], prefixes))
@@ -46,7 +46,7 @@ class Tpu(Device):
                         self._add(op, start, duration, event.num_occurrences, stats)
                 except BadEvent:
                     plane.bad_events += 1
-            deque(self.spans.nest(first, drop_overlaps=False), maxlen=0)
+            deque(self.spans.nest(self.spans.end_line(), drop_overlaps=False), maxlen=0)
 
     def _add(self, op: _Op, start: int, duration: int, occurrences: int, stats: Stats) -> None:
         count = max(1, occurrences)
