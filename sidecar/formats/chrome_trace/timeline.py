@@ -46,8 +46,8 @@ class Timeline:
                 yield from keys(few)
 
         # One sort of a million keys would take 200 MB.
-        runs = [array("i", map(itemgetter(3), sorted(keys(part)))) for part in _slices(rows, _SORTED_AT_ONCE)]
-        return array("i", map(itemgetter(3), heapq.merge(*map(few_at_a_time, runs))))
+        runs = [array("I", map(itemgetter(3), sorted(keys(part)))) for part in _slices(rows, _SORTED_AT_ONCE)]
+        return array("I", map(itemgetter(3), heapq.merge(*map(few_at_a_time, runs))))
 
     def nest(self, order: Sequence[int], encloses: Sequence[bool], overhang: int) -> Sequence[int]:
         """Take children out of `self_times`, and return each row's parent.
@@ -83,7 +83,7 @@ class Timeline:
         self, order: Iterable[int], kernels: Sequence[Kernel], units_per_second: float
     ) -> Iterator[Executions]:
         """The costliest ops first and annotations last, since the store has room for the first only."""
-        groups = [array("i") for _ in kernels]
+        groups = [array("I") for _ in kernels]
         costs = [0] * len(kernels)
         numbers, self_times = self.kernel_numbers, self.self_times
         for row in order:
