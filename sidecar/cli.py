@@ -37,6 +37,7 @@ def _write(output: str, text: str) -> None:
 _output = click.option("-o", "--output", default="-", metavar="FILE", help="Write here, not to stdout.")
 _listen = click.option("--listen", metavar="HOST:PORT", help="Default 127.0.0.1:9810.")
 _positive = click.FloatRange(0, 1e30, min_open=True)
+_fraction = click.FloatRange(0, 1)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -116,3 +117,66 @@ def report(
     if (peak_gflops is None) != (peak_gbps is None):
         raise UserError("--peak-gflops and --peak-gbps go together")
     _write(output, render(paths, format, by, top, Peaks((peak_gflops or 0) * 1e9, (peak_gbps or 0) * 1e9)))
+
+
+@main.command()
+@click.argument("paths", nargs=-1, required=True)
+@_output
+def baseline(paths: tuple[str, ...], output: str) -> None:
+    """Write what each kernel normally takes, for `serve --baseline` and `compare`."""
+    from sidecar.reports.compare import write_baseline
+
+    _write(output, write_baseline(paths))
+
+
+@main.command(context_settings={"show_default": True})
+@click.argument("old")
+@click.argument("new")
+@click.option("--format", type=_choice("table", "json", "markdown"), default="table")
+@click.option(
+    "--threshold", type=click.FloatRange(1, 1e6), default=1.25, help="The ratio that counts as slower."
+)
+@click.option("--min-share", type=_fraction, default=0.03, help="Ignore ops with less of the time.")
+@click.option(
+    "--min-loss", type=_fraction, default=0.15, help="With no visible cause, the least share to lose."
+)
+@click.option("--min-overlap", type=_fraction, default=0.5, help="The least of NEW's time to be judged.")
+@click.option(
+    "--sigmas", type=click.FloatRange(0, 100), default=3.0, help="Standard errors a change must pass."
+)
+@_output
+def compare(old: str, new: str, format: str, output: str, threshold: float, **limits: float) -> None:
+    """Say what got slower, shape by shape. Each side is a recording or a baseline file.
+
+    Exits 0 for no regression, 1 for a regression, and 2 if it could not compare.
+    """
+    from sidecar.reports import compare, comparison
+
+    thresholds = comparison.Thresholds(threshold, **limits)
+    result = comparison.compare(compare.load_side([old]), compare.load_side([new]), thresholds)
+    _write(output, compare.render(result, format))
+    sys.exit(compare.EXIT_CODES[result.verdict])
+
+
+@main.command()
+@click.argument("path")
+@click.option(
+    "-o", "--output", metavar="FILE", help="A Chrome trace for Perfetto; gzipped if it ends in .gz."
+)
+@click.option("--otlp", metavar="URL", help="Publish the spans to this OTLP/HTTP receiver.")
+def timeline(path: str, output: str | None, otlp: str | None) -> None:
+    """Turn a oneDNN or MKL log into a trace, one span per execution."""
+    from sidecar.reports.timeline import run
+
+    if not output and not otlp:
+        raise UserError("say where the trace should go: -o FILE, --otlp URL, or both")
+    run(path, output, otlp)
+
+
+@main.command()
+@_listen
+def demo(listen: str | None) -> None:
+    """Replay a healthy recording, then a slower one, and watch the regression being caught."""
+    from sidecar.demo import run
+
+    run(listen or os.environ.get("OPWATCH_LISTEN") or "127.0.0.1:9810")

@@ -144,7 +144,12 @@ class Daemon:
         state_file, matched = self._engine.state_file, self._engine.ingest.files.matched()
         state = str(state_file.folder) if state_file else "off"
         log.info(
-            "listening", url=f"{self._server.url}/metrics", version=__version__, state=state, pid=os.getpid()
+            "listening",
+            url=f"{self._server.url}/metrics",
+            status_page=f"{self._server.url}/",
+            version=__version__,
+            state=state,
+            pid=os.getpid(),
         )
         for source in self._sources:
             waiting = "" if matched[source.name] else "; waiting for them to appear"

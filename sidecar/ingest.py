@@ -64,8 +64,8 @@ class Ingest:
     def busy(self) -> bool:
         return self.files.busy or self.pickup.busy
 
-    def classify(self, head: bytes) -> Kind:
-        if table.profile_format(head):
+    def classify(self, name: str, head: bytes) -> Kind:
+        if table.profile_format(head) or table.is_named_as_profile(name, head):
             return "profile"
         return "ignored" if table.is_archive(head) else "text"
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import msgspec
 
-from sidecar.formats.base import ProfileError, ProfileTooLarge
+from sidecar.formats.base import ProfileCutOff, ProfileError, ProfileTooLarge
 from sidecar.formats.profile import open_profile
 from sidecar.formats.table import HEAD_BYTES, profile_format
 from sidecar.records import REFUSAL_EXIT_CODES, Entry
@@ -40,7 +40,8 @@ def _convert(max_bytes: int, settled: bool) -> bytes:
     file = sys.stdin.buffer
     format = profile_format(os.pread(file.fileno(), HEAD_BYTES, 0))
     if format is None:
-        raise ProfileError("no longer a profile")
+        cause = "its content is not that of a TensorFlow, ONNX Runtime or PyTorch profile"
+        raise ProfileError(cause) if settled else ProfileCutOff(cause)
     content, digest = open_profile(file, max_bytes)
     output = io.BytesIO()
     with gzip.GzipFile(fileobj=output, mode="wb", compresslevel=1) as lines:

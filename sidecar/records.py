@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
+OTHER = "__other__"  # the name of whatever comes after a cap
 MAX_NAME_CHARS = 200
 # Anything longer is a clock that stepped, and would swamp every sum for good.
 MAX_EXECUTION_SECONDS = 86_400.0

@@ -1,3 +1,4 @@
+import ctypes
 import os
 
 import pytest
@@ -44,3 +45,14 @@ def serve(tmp_path):
     yield start
     for daemon in daemons:
         daemon.kill()
+
+
+@pytest.fixture
+def unprivileged():
+    """Options for `serve` under which file permissions hold, also for root."""
+
+    def drop_capabilities():
+        for capability in (1, 2, 3):  # DAC_OVERRIDE, DAC_READ_SEARCH, FOWNER
+            ctypes.CDLL(None).prctl(24, capability, 0, 0, 0)  # PR_CAPBSET_DROP
+
+    return {"preexec_fn": drop_capabilities}

@@ -55,8 +55,10 @@ def kernel_of(call: Call) -> Kernel | None:
     shape = ",".join(arguments) + (f" batch{batch}" if call.last else "")
     multiply_adds, elements = _work(routine[1:].removesuffix("_BATCH_STRIDED"), dims)
     element_bytes, flops = _TYPES.get(routine[0], (0, 0))
-    size = batch * elements * element_bytes
-    return Kernel(*names, shape, batch * multiply_adds * flops, size, (("total", size),) if size else ())
+    size = float(batch * elements * element_bytes)
+    return Kernel(
+        *names, shape, float(batch * multiply_adds * flops), size, (("total", size),) if size else ()
+    )
 
 
 def _work(operation: str, dims: list[int]) -> tuple[int, int]:

@@ -26,6 +26,9 @@ CACHE_ENTRY_BYTES = 700  # measured cost of one entry beyond its text
 MAX_CACHE_BYTES = 10 << 20  # over all sources: some 12,000 kernels
 MIN_LINES_PER_DRAIN = 50_000
 LINES_PER_KERNEL = 60  # a drain visits every kernel, so many kernels call for fewer drains
+TURN_BYTES = 40
+INTERLEAVED_TIMES = 1000
+MAX_VARIANTS = 16
 BATCH_BYTES = 2048  # the store sorts each batch, and short lists sort fastest
 
 _TIME = re.compile(rb"\s*(\d{1,30}(?:\.\d{0,30})?(?:[eE][-+]?\d{1,3})?)\.?\s*")
@@ -39,13 +42,22 @@ def parse_milliseconds(text: bytes | bytearray) -> float | None:
     return None
 
 
+class _Variant(msgspec.Struct, gc=False):
+    """One implementation and layout of a kernel."""
+
+    buffer: bytearray
+    kernel: Kernel
+    cache: str | None
+    taken: int = 0  # kept on a kernel's first variant: how many of its times were interleaved
+
+
 class Outbox:
     def __init__(self) -> None:
         # Kernel text -> milliseconds as text, each ending in a newline.
         self.buffers: dict[Hashable, bytearray] = {}
         self.cache_bytes = 0
         self.lines_waiting = 0
-        self._kernels: list[tuple[bytearray, Kernel, str | None]] = []
+        self._kernels: dict[Hashable, list[_Variant]] = {}  # by what is computed
         self._records: list[Record] = []
         self._rejected: Counter[Reason] = Counter()
 
@@ -57,8 +69,13 @@ class Outbox:
 
     def remember(self, key: Hashable, key_bytes: int, kernel: Kernel, cache: str | None = None) -> bytearray:
         """Give a kernel a buffer for its execution times or, with `cache`, for its creation times."""
+        variants = self._kernels.setdefault(
+            (kernel.op, kernel.shape) if cache is None and kernel.shape else key, []
+        )
+        if 0 < len(variants) < MAX_VARIANTS:
+            self._records += self._interleaved(variants)  # they ran before this one existed
         buffer = self.buffers[key] = bytearray()
-        self._kernels.append((buffer, kernel, cache))
+        variants.append(_Variant(buffer, kernel, cache))
         self.cache_bytes += key_bytes + CACHE_ENTRY_BYTES
         return buffer
 
@@ -78,18 +95,44 @@ class Outbox:
     def drain(self) -> Iterator[Record]:
         """Everything, buffered times included."""
         self.lines_waiting = 0
-        for buffer, kernel, cache in self._kernels:
-            while buffer:
-                end = buffer.find(b"\n", BATCH_BYTES) + 1 or len(buffer)
-                times = self._decode(buffer[: end - 1])
-                del buffer[:end]
-                if not times:
-                    continue
-                if cache is None:
-                    yield Executions(kernel, times, 1000)
-                else:
-                    yield Compiles(kernel, cache, len(times), sum(times) / 1000)
+        earlier, self._records = self._records, []
+        yield from earlier
+        for variants in self._kernels.values():
+            if 1 < len(variants) <= MAX_VARIANTS and variants[0].taken < INTERLEAVED_TIMES:
+                yield from self._interleaved(variants)
+                continue
+            for variant in variants:
+                while variant.buffer:
+                    if not (times := self._take(variant.buffer, BATCH_BYTES)):
+                        continue
+                    if variant.cache is None:
+                        yield Executions(variant.kernel, times, 1000)
+                    else:
+                        yield Compiles(variant.kernel, variant.cache, len(times), sum(times) / 1000)
         yield from self.take_records()
+
+    def _interleaved(self, variants: list[_Variant]) -> Iterator[Executions]:
+        """Deal the variants' times out in turns, roughly as they ran.
+
+        A baseline is learned from a kernel's first executions. Taken one buffer after the other, those
+        would all be of one variant, and two layouts of one reorder can differ tenfold.
+        """
+        turns = max(len(variant.buffer) for variant in variants) // TURN_BYTES + 1
+        while turns:
+            step = 1 if variants[0].taken < INTERLEAVED_TIMES else min(turns, BATCH_BYTES // TURN_BYTES)
+            for variant in variants:
+                size = len(variant.buffer) * step // turns
+                if size and (times := self._take(variant.buffer, size - 1)):
+                    variants[0].taken += len(times)
+                    yield Executions(variant.kernel, times, 1000)
+            turns -= step
+
+    def _take(self, buffer: bytearray, size: int) -> list[float]:
+        """The times that start within the buffer's first `size` bytes, or just after them."""
+        end = buffer.find(b"\n", size) + 1 or len(buffer)
+        times = self._decode(buffer[: end - 1])
+        del buffer[:end]
+        return times
 
     def _decode(self, text: bytearray) -> list[float]:
         try:

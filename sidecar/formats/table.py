@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from contextlib import suppress
 from pkgutil import resolve_name
 from typing import NamedTuple
 
@@ -71,19 +72,34 @@ PROFILE_FORMATS = (
     ),
 )
 
+_PROFILE_NAME = re.compile(r"(\.xplane\.pb(\.gz)?|\.json\.gz|\.pt\.trace\.json)$")
 # Archives are rotated logs that were counted under their first name.
 _ARCHIVE = re.compile(rb"\x1f\x8b|\x28\xb5\x2f\xfd|\xfd7zXZ\x00|BZh\d1AY&SY|PK\x03\x04")
 
 
 def profile_format(head: bytes) -> ProfileFormat | None:
     """The format of a whole-file profile, plain or gzipped, from its first HEAD_BYTES."""
-    if head.startswith(GZIP_MAGIC):
-        try:
-            head = zlib.decompressobj(wbits=31).decompress(head, HEAD_BYTES)
-        except zlib.error:
-            return None
+    head = _unpacked(head)
     return next((format for format in PROFILE_FORMATS if format.head.match(head)), None)
+
+
+def is_named_as_profile(name: str, head: bytes) -> bool:
+    """Such a file deserves a message if its content is no profile. JAX's copy of a capture does not."""
+    return bool(head and _PROFILE_NAME.search(name)) and b'"displayTimeUnit"' not in _unpacked(head)
 
 
 def is_archive(head: bytes) -> bool:
     return _ARCHIVE.match(head) is not None
+
+
+def _unpacked(head: bytes) -> bytes:
+    """In small steps, so that damage further on does not hide the start."""
+    if not head.startswith(GZIP_MAGIC):
+        return head
+    stream, text = zlib.decompressobj(wbits=31), b""
+    with suppress(zlib.error):
+        for start in range(0, len(head), 256):
+            text += stream.decompress(head[start : start + 256])
+            if len(text) >= HEAD_BYTES:
+                break
+    return text[:HEAD_BYTES]

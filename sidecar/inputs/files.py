@@ -2,25 +2,26 @@
 
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Literal, Protocol
 
 import structlog
 from msgspec import Struct, field
 
-from sidecar.inputs import discovery, tail
+from sidecar.inputs import copies, discovery, tail
 from sidecar.inputs.discovery import FileId, Found, file_id
 from sidecar.inputs.handles import Handles
 from sidecar.inputs.tracked import Kind, Signature, TextState, TrackedFile, signature
 
 MAX_FILES = 20_000
 MAX_RETIRED = 256
+MAX_RELATIVES = 64  # rotations of one log that a new one is checked against
 HEAD_BYTES = 16_384
 # How long a file that no pattern names any more must be silent before it is closed.
 DELETED_GRACE_SECONDS = 5
 MOVED_GRACE_SECONDS = 30
-COPY_WAIT_SECONDS = 5
 # Beyond this many files, only the recently written are looked at between scans.
 ALWAYS_POLLED = 32
 RECENT_SECONDS = 10
@@ -31,7 +32,7 @@ log = structlog.get_logger()
 
 
 class Listener(Protocol):
-    def classify(self, head: bytes) -> Kind: ...
+    def classify(self, name: str, head: bytes) -> Kind: ...
     def on_lines(self, file: TrackedFile, block: bytes) -> None: ...
     def on_profile(self, file: TrackedFile) -> None: ...
     def on_pause(self, file: TrackedFile) -> None:
@@ -106,7 +107,10 @@ class FileSet:
             else:
                 self._follow_unmatched(file, now)
         self._suspected_copies = {id: at for id, at in self._suspected_copies.items() if id in found}
-        by_name = {file.name: file for file in self._files.values()} if found else {}
+        families = defaultdict(list)  # a log and its rotations
+        for file in self._files.values() if found else ():
+            if file.position.offset or file.truncated_at:
+                families[discovery.original_of(file.name) or file.name].append(file)
         for id, (source, entry) in found.items():
             if len(self._files) >= MAX_FILES:
                 log.warning("too many files; the rest wait until some are removed", limit=MAX_FILES)
@@ -114,8 +118,8 @@ class FileSet:
                 break
             file = self._retired.pop(id, TrackedFile(source, b"", id))
             file.source, file.path = source, os.fsencode(entry.path)
-            original = by_name.get(discovery.original_of(entry.path) or "")
-            self._adopt(file, entry.status, original, start_at_end)
+            family = families.get(discovery.original_of(entry.path) or "", [])
+            self._adopt(file, entry.status, family[-MAX_RELATIVES:], start_at_end)
 
     def poll(self) -> None:
         """Look for growth, without listing any folder."""
@@ -174,14 +178,14 @@ class FileSet:
         self.activity[file] = Activity(self._clock())
 
     def _adopt(
-        self, file: TrackedFile, status: os.stat_result, original: TrackedFile | None, start_at_end: bool
+        self, file: TrackedFile, status: os.stat_result, family: list[TrackedFile], start_at_end: bool
     ) -> None:
         try:
             # Opened now, so that a rotation before its first turn cannot take it away.
             descriptor = self._open(file)
             if start_at_end:
                 file.position, file.examined = tail.at_end(descriptor), signature(status)
-            elif original and not file.position.offset and self._await_copy(file, descriptor, original):
+            elif family and not file.position.offset and self._await_copy(file, family):
                 self.handles.close(file)
                 return
         except OSError as error:
@@ -192,31 +196,22 @@ class FileSet:
         self._track(file)
         self._note(file, status, self._clock())
 
-    def _await_copy(self, file: TrackedFile, descriptor: int, original: TrackedFile) -> bool:
+    def _await_copy(self, file: TrackedFile, family: list[TrackedFile]) -> bool:
         """Place logrotate's copy where its original was cut. True while that cut may be yet to come."""
-        head, size = os.pread(descriptor, tail.MARK_BYTES, 0), os.fstat(descriptor).st_size
-        try:
-            original_descriptor = self._open(original)
-            if not tail.continues(original_descriptor, original.position):
-                self._restart(original)
-            twin = os.pread(original_descriptor, len(head), 0) == head
-        except OSError:
-            twin = False
+        head = os.pread(self.handles.open(file), tail.MARK_BYTES, 0)
+        has_twin = False
+        for relative in family:
+            with suppress(OSError):
+                descriptor = self._open(relative)
+                if not tail.continues(descriptor, relative.position):
+                    self._restart(relative)
+                elif relative.position.offset and file.name.startswith(relative.name):
+                    has_twin |= os.pread(descriptor, len(head), 0) == head
         descriptor = self.handles.open(file)
-        for cut in reversed(original.truncated_at):
-            position, text = cut
-            if tail.continues(descriptor, position):
-                file.position, file.text = position, text
-            elif 0 < size < position.offset and tail.same_head(descriptor, position):
-                file.position = tail.at_end(descriptor)  # we had read further than the copy got
-            else:
-                continue
-            original.truncated_at.remove(cut)
+        if copies.resume(file, descriptor, family):
             return False
-        first_seen = self._suspected_copies.setdefault(file.id, self._clock())
-        growing = time.time() - os.fstat(descriptor).st_mtime < COPY_WAIT_SECONDS
-        waiting = self._clock() - first_seen < (COPY_WAIT_SECONDS if size < 1 << 20 or not growing else 600)
-        return twin and original.position.offset > 0 and waiting
+        waited = self._clock() - self._suspected_copies.setdefault(file.id, self._clock())
+        return has_twin and copies.cut_may_follow(descriptor, waited)
 
     def _follow_unmatched(self, file: TrackedFile, now: float) -> None:
         """A writer may hold on to a file for a while after its rotation."""
@@ -271,7 +266,7 @@ class FileSet:
     def _read(self, file: TrackedFile) -> bool:
         descriptor = self._open(file)
         if file.kind != "text" or file.position.offset < HEAD_BYTES:
-            file.kind = self._listener.classify(os.pread(descriptor, HEAD_BYTES, 0))
+            file.kind = self._listener.classify(file.name, os.pread(descriptor, HEAD_BYTES, 0))
             if file.kind != "text":
                 file.position = tail.Position()
                 if file.kind == "profile" and not file.examined:

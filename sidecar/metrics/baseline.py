@@ -29,7 +29,9 @@ class KernelBaseline(Struct, omit_defaults=True):
     mean_seconds: Seconds
     samples: Count = 0  # executions behind the mean: after warm-up, outliers cut down
     executions: Count = 0  # all that were seen
+    seconds: Seconds = 0  # and their time, untrimmed
     stdev_seconds: Seconds | None = None  # unknown for reports of means
+    fastest_seconds: Seconds | None = None
     impl: str = ""
     tick_seconds: Seconds = 1e-6
 
@@ -40,10 +42,6 @@ class KernelBaseline(Struct, omit_defaults=True):
     @property
     def id(self) -> KernelId:
         return self.runtime, self.device, self.op, self.kernel
-
-    @property
-    def seconds(self) -> float:
-        return self.mean_seconds * self.executions
 
 
 class Environment(Struct, omit_defaults=True):
@@ -132,8 +130,10 @@ def _entry(totals: KernelTotals) -> KernelBaseline:
         _rounded(mean),
         totals.learned_count,
         totals.count,
+        _rounded(totals.seconds),
         stdev,
-        kernel.impl,
+        None if stdev is None else _rounded(totals.learned_fastest),
+        " and ".join(totals.impls) or kernel.impl,
         kernel.tick_seconds,
     )
 

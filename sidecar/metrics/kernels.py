@@ -11,13 +11,17 @@ from msgspec import Struct
 from sidecar.records import Kernel
 
 WARM_UP_EXECUTIONS = 5
+SETTLING_EXECUTIONS = 3  # the last of warm-up, which give a first idea of the usual time
 # An execution counts for at most this many times the kernel's usual (90th percentile) time. One stall
 # then weighs little, while a slowdown of more than a tenth of the executions moves the limit with it.
 OUTLIER_FACTOR = 2
 MIN_TICKS = 5  # a shorter kernel is mostly clock rounding
 COST_HALF_LIFE_SECONDS = 3600
+RECENT_EXECUTIONS = 30
+MAX_IMPLS = 4
 
 KernelId = tuple[str, str, str, str]  # runtime, device, op, shape
+Judged = tuple[float, float]  # seconds: taken, and expected from the baseline
 
 
 class KernelTotals(Struct, gc=False):
@@ -32,6 +36,15 @@ class KernelTotals(Struct, gc=False):
     learned_count: int = 0
     learned_seconds: float = 0
     learned_squares: float = 0  # stays 0 for reports of means
+    learned_fastest: float = 0
+    impls: tuple[str, ...] = ()  # where it has run in more than one way
+    slowdown: float = 0  # over about the last RECENT_EXECUTIONS; 0 until judged
+
+    def judged(self, count: int, seconds: float, baseline_seconds: float) -> Judged:
+        expected = baseline_seconds * count
+        weight = min(1, count / RECENT_EXECUTIONS) if self.slowdown else 1
+        self.slowdown += (seconds / expected - self.slowdown) * weight
+        return seconds, expected
 
     @property
     def id(self) -> KernelId:
@@ -40,11 +53,6 @@ class KernelTotals(Struct, gc=False):
     @property
     def learned_mean(self) -> float:
         return self.learned_seconds / self.learned_count if self.learned_count else 0
-
-
-class Judged(Struct, gc=False):
-    compared: float
-    expected: float
 
 
 class KernelTable:
@@ -62,6 +70,8 @@ class KernelTable:
                 self._evict()
             totals = self.totals[key] = KernelTotals(source, kernel, count, seconds, seconds)
         else:
+            if kernel.impl != totals.kernel.impl and kernel.impl not in totals.impls:
+                totals.impls = tuple(sorted({*totals.impls, totals.kernel.impl, kernel.impl}))[:MAX_IMPLS]
             totals.kernel = kernel
             totals.count += count
             totals.seconds += seconds
@@ -71,13 +81,16 @@ class KernelTable:
     def take_early(self, totals: KernelTotals, times: list[float], units: float) -> list[float]:
         """Use a batch, already added, for warm-up and learning. Return the executions left to judge."""
         if (cold := WARM_UP_EXECUTIONS - totals.count + len(times)) > 0:
-            totals.usual_seconds = times[min(cold, len(times)) - 1] / units
+            settling = times[max(0, cold - SETTLING_EXECUTIONS) : cold]
+            totals.usual_seconds = max(totals.usual_seconds, max(settling, default=0) / units)
             times = times[cold:]
         if times and (wanted := self._learn_executions - totals.learned_count) > 0:
             lesson = sorted(times[:wanted])
             limit = _outlier_limit(totals, lesson, units)
             kept = bisect_right(lesson, limit)
             lesson[kept:] = [limit] * (len(lesson) - kept)
+            fastest = lesson[0] / units
+            totals.learned_fastest = min(fastest, totals.learned_fastest) if totals.learned_count else fastest
             totals.learned_count += len(lesson)
             totals.learned_seconds += sum(lesson) / units
             totals.learned_squares += (math.hypot(*lesson) / units) ** 2
@@ -90,7 +103,7 @@ class KernelTable:
         limit = _outlier_limit(totals, ordered, units)
         kept = bisect_right(ordered, limit)
         compared = sum(ordered[:kept]) + limit * (len(ordered) - kept)
-        return Judged(compared / units, mean * len(ordered))
+        return totals.judged(len(ordered), compared / units, mean)
 
     def judge_means(self, totals: KernelTotals, count: int, seconds: float) -> Judged | None:
         """A report's tool has done its own warm-up, and a mean hides outliers."""
@@ -98,7 +111,7 @@ class KernelTable:
         if totals.learned_count < self._learn_executions:
             totals.learned_count += count
             totals.learned_seconds += seconds
-        return Judged(seconds, mean * count) if mean else None
+        return totals.judged(count, seconds, mean) if mean and count else None
 
     def baseline_seconds(self, totals: KernelTotals) -> float:
         """0 where the kernel is not judged."""
@@ -132,7 +145,9 @@ class KernelTable:
 
 def _outlier_limit(totals: KernelTotals, ordered: list[float], units: float) -> float:
     high, usual = ordered[(len(ordered) - 1) * 9 // 10], totals.usual_seconds * units
-    # One execution cannot vouch for itself; a few slow ones in a row raise the limit step by step.
-    limit = OUTLIER_FACTOR * max(usual, high if len(ordered) > 1 else 0, totals.kernel.tick_seconds * units)
+    # A small batch leans on earlier ones, and one execution cannot vouch for itself at all: slow ones
+    # in a row raise the limit step by step.
+    level = high if len(ordered) >= 10 else max(usual, high) if len(ordered) > 1 else usual
+    limit = OUTLIER_FACTOR * max(level, totals.kernel.tick_seconds * units)
     totals.usual_seconds = max(min(high, limit), 0.9 ** len(ordered) * usual) / units
     return limit

@@ -7,10 +7,10 @@ from functools import cache
 
 from msgspec import Struct
 
-from sidecar.records import Kernel
+from sidecar.records import OTHER, Kernel
 
-OTHER = "__other__"
 MEMORY_WINDOW_SECONDS = 300
+RECENT_HALF_LIFE_SECONDS = 5
 SAMPLES_PER_OP = 20  # the most that one op adds to a scrape, apart from its histogram
 OVERFLOW_SERIES = 12  # kept free, so that what overflows keeps its runtime and device
 
@@ -38,6 +38,10 @@ class OpTotals(Sums, kw_only=True):
     memory_since: float = 0
     last_seen: float = 0
     latest_report: Sums | None = None
+    # Fading sums for the status page, which has no rate().
+    recent_compared: float = 0
+    recent_expected: float = 0
+    judged_at: float = 0
 
     def sums(self) -> tuple[int, float, float, float, float]:
         return self.count, self.seconds, self.self_seconds, self.compared, self.expected
@@ -56,6 +60,14 @@ class OpTotals(Sums, kw_only=True):
             for kind, size in kernel.memory:
                 if size > self.memory.get(kind, -1):
                     self.memory[kind] = size
+
+    def add_judged(self, compared: float, expected: float, now: float) -> None:
+        self.compared += compared
+        self.expected += expected
+        fade = 0.5 ** (max(0, now - self.judged_at) / RECENT_HALF_LIFE_SECONDS)
+        self.recent_compared = self.recent_compared * fade + compared
+        self.recent_expected = self.recent_expected * fade + expected
+        self.judged_at = now
 
     def recent_memory(self) -> dict[str, float]:
         kinds = {**self.earlier_memory, **self.memory}

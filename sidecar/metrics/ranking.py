@@ -47,7 +47,12 @@ class Ranked(Struct):
     row: Row
     buckets: list[int] = []
     compared: float = 0
-    expected: float = 0
+    recent_compared: float = 0
+    recent_expected: float = 0
+
+    @property
+    def slowdown(self) -> float | None:
+        return self.recent_compared / self.recent_expected if self.recent_expected else None
 
 
 def device_peaks(totals: Totals, given: Peaks) -> Mapping[tuple[str, str], Peaks]:
@@ -109,7 +114,8 @@ def _ops(totals: Totals, by: Grouping) -> Iterable[Ranked]:
             row.memory_bytes = max(row.memory_bytes or 0, _footprint(memory))
         item.buckets = [a + b for a, b in zip_longest(item.buckets, op.buckets, fillvalue=0)]
         item.compared += op.compared
-        item.expected += op.expected
+        item.recent_compared += op.recent_compared
+        item.recent_expected += op.recent_expected
     return groups.values()
 
 
@@ -129,7 +135,9 @@ def _kernels(totals: Totals) -> Iterable[Ranked]:
                 memory_bytes=_footprint(dict(kernel.memory)) if kernel.memory else None,
                 flops=kernel.flops * item.count or None,
                 tensor_bytes=kernel.tensor_bytes * item.count or None,
-            )
+            ),
+            recent_compared=item.slowdown,
+            recent_expected=1 if item.slowdown else 0,
         )
 
 

@@ -9,9 +9,10 @@ import msgspec
 from msgspec import Struct
 
 from sidecar.metrics.catalog import CATALOG
-from sidecar.metrics.kernels import Judged, KernelTable, KernelTotals
-from sidecar.metrics.ops import OTHER, OpTable, OpTotals, Sums
+from sidecar.metrics.kernels import KernelTable, KernelTotals
+from sidecar.metrics.ops import OpTable, OpTotals, Sums
 from sidecar.records import (
+    OTHER,
     Compiles,
     Executions,
     Figure,
@@ -159,7 +160,8 @@ class Store:
                 totals.nested_seconds += seconds - self_seconds
             if to_judge := self.kernels.take_early(totals, own_times, units):
                 to_judge.sort()
-                _add_judged(op, self.kernels.judge(totals, to_judge, units))
+                if judged := self.kernels.judge(totals, to_judge, units):
+                    op.add_judged(*judged, self.now)
         times.sort()
         self.ops.observe(op, times, units)
 
@@ -173,7 +175,8 @@ class Store:
             self.count("opwatch_series_overflow", source, by=count)
         if kernel.shape:
             totals = self.kernels.add(source, kernel, count, seconds)
-            _add_judged(op, self.kernels.judge_means(totals, count, seconds))
+            if judged := self.kernels.judge_means(totals, count, seconds):
+                op.add_judged(*judged, self.now)
 
     def _add_compiles(self, source: str, record: Compiles) -> None:
         op = self.ops.find(source, record.kernel, histogram=False)
@@ -193,9 +196,9 @@ class Store:
             figure.runtime,
             *(clean(figure.labels.get(label, "")) for label in spec.labels[2:]),
         )
-        # Those without a name of the user's in them are few, and have room kept for them.
-        named = {"op", "allocator"} & set(spec.labels)
-        if named and key not in self.figures and len(self.figures) >= self._max_figures * 0.9:
+        # The rest are few and have room kept for them; so, ahead of per-op figures, do allocators.
+        room = 0.75 if "op" in spec.labels else 0.9 if "allocator" in spec.labels else math.inf
+        if key not in self.figures and len(self.figures) >= room * self._max_figures:
             self.count("opwatch_series_overflow", source)
             if spec.type == "gauge":
                 return
@@ -206,9 +209,3 @@ class Store:
         old = self.info.get((source, new.runtime), new)
         fields = (new.version or old.version, new.isa or old.isa, new.threads or old.threads)
         self.info[source, new.runtime] = RuntimeInfo(new.runtime, *map(clean, fields))
-
-
-def _add_judged(op: OpTotals, judged: Judged | None) -> None:
-    if judged:
-        op.compared += judged.compared
-        op.expected += judged.expected

@@ -65,11 +65,11 @@ def load(patterns: Sequence[str], limits: Limits = LIMITS) -> Store:
 def opened(path: str) -> Iterator[io.BufferedReader]:
     """A file or `-`, whose first `peek` is a whole head, with progress on a terminal if it is long."""
     try:
-        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-            size = os.fstat(file.fileno()).st_size
+        with click.open_file(path, "rb") as file:
+            size = 0 if path == "-" else os.path.getsize(path)
             hidden = size < PROGRESS_FROM_BYTES or not sys.stderr.isatty()
             with click.progressbar(length=size, label=clean(path), file=sys.stderr, hidden=hidden) as bar:
-                yield io.BufferedReader(_Metered(file, bar.update), table.HEAD_BYTES)
+                yield io.BufferedReader(_Metered(cast(io.BufferedReader, file), bar.update), table.HEAD_BYTES)
     except (gzip.BadGzipFile, zlib.error) as error:
         raise UserError(f"{path}: damaged gzip stream: {error}") from None
     except BrokenPipeError:

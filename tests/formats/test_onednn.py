@@ -117,6 +117,12 @@ def test_an_unreadable_shape_keeps_its_timing(op, shape):
     assert (record.times, record.kernel.op, record.kernel.flops) == ([2.5], op, 0)
 
 
+def test_absurd_sizes_can_still_be_scraped(harness):
+    append(harness.log, line(op="inner_product", shape="mb8ic256oc9999999999999999999"))
+    append(harness.log, b"MKL_VERBOSE SGEMM(N,N,9999999999,9999999999,9999999999,0x1,2) 1ms CNR:OFF\n")
+    assert harness.scrape().count == 2
+
+
 def test_graph_lines_have_their_own_runtime(harness):
     append(harness.log, (DATA / "onednn/v3.13-graph-sdpa.log").read_bytes())
     scrape = harness.scrape()
@@ -178,7 +184,10 @@ def test_a_damaged_line_never_raises_or_harms_its_neighbours(data):
     damage = data.draw(st.binary(max_size=8) | st.sampled_from([b",", b":", b"0", b"x", b"9" * 400]))
     damaged = victim[:start] + damage.replace(b"\n", b"") + victim[start + data.draw(st.integers(0, 40)) :]
     records, _ = read(line(1, op="good"), damaged + b"\n", line(2, op="good"))
-    assert records[0].times == [1, 2]
+    assert [r.times for r in records if isinstance(r, Executions) and r.kernel.op == "good"] in (
+        [[1, 2]],
+        [[1], [2]],
+    )
 
 
 def test_a_record_glued_to_another_formats_torn_line_counts():

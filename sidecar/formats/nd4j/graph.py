@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from sidecar.formats.multiline import MultilineReader
 from sidecar.formats.nd4j import RUNTIME
-from sidecar.records import MAX_EXECUTION_SECONDS, Entry, Figure, Kernel, Means, Rejected, Report
+from sidecar.records import MAX_EXECUTION_SECONDS, OTHER, Entry, Figure, Kernel, Means, Rejected, Report
 
 MEMORY_KINDS = ("activations", "temporary", "objects", "total")
 PHASES = ("preparation", "input", "shape", "array")  # the last three are parts of the first
@@ -14,7 +14,6 @@ TOP_HEADING = b"Top 0 reports by EXEC:"
 MAX_BYTES = 1 << 60
 # Phases cost over a kilobyte a node, so those of later nodes are summed under one name.
 MAX_NODES_WITH_PHASES = 5_000
-OTHER_NODES = "__other__"
 
 
 def _pattern(layout: bytes) -> re.Pattern[bytes]:
@@ -105,7 +104,7 @@ def _node_entries(nodes: Iterable[tuple[bytes, bytes]], runs: int) -> Iterator[E
         preparation, execution, _ = times
         kernel = Kernel(RUNTIME, "cpu", name, shape=name, memory=_memory(block), tick_seconds=1e-9)
         yield Means(kernel, runs, execution * runs)
-        op = kernel.op if index < MAX_NODES_WITH_PHASES else OTHER_NODES
+        op = kernel.op if index < MAX_NODES_WITH_PHASES else OTHER
         for phase, seconds in zip(PHASES, [preparation, *(parts or ())], strict=False):
             phases[op, phase] += seconds * runs
     for (op, phase), seconds in phases.items():

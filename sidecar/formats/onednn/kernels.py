@@ -39,7 +39,7 @@ def kernel_of(call: Call) -> Kernel:
         return Kernel(*names)
     memory = (("activations", activations), ("total", total), ("weights", weights))
     known = memory if weights else memory[:2] if total else ()
-    return Kernel(*names, types + problem.text + variant, problem.flops, total, known)
+    return Kernel(*names, types + problem.text + variant, float(problem.flops), total, known)
 
 
 def _sizes(kind: str, problem: Problem, tensors: Tensors) -> tuple[float, float]:

@@ -1,0 +1,106 @@
+"""opwatch and mtail as running processes, and what they cost."""
+
+import os
+import re
+import socket
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from sidecar.metrics.store import DEFAULT_BUCKETS
+from tests.support import NO_PROXY, Daemon, wait_for
+
+# One anchored pattern, and a histogram by op and implementation. Of those tried, this was the fastest.
+MTAIL_PROGRAM = """\
+histogram op_milliseconds by op, impl buckets %s
+/^onednn_verbose,v1,%sprimitive,exec,cpu,(?P<op>[^,]*),(?P<impl>[^,]*),.*,(?P<ms>\\d+\\.?\\d*)$/ {
+  op_milliseconds[$op][$impl] = float($ms)
+}
+"""
+
+
+def cpu_seconds(pid):
+    """Of all threads, ended ones too, to the nanosecond."""
+    return time.clock_gettime((~pid << 3) | 2)
+
+
+def peak_rss_mb(pid):
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
+
+
+class Reader:
+    def __init__(self, pid, url, counter):
+        self.pid, self.url = pid, url
+        self._counter = re.compile(rf"^{counter}(?:{{.*}})? (\S+)$", re.MULTILINE)
+
+    def scrape(self):
+        with NO_PROXY.open(f"{self.url}/metrics", timeout=60) as response:
+            return response.read().decode()
+
+    def executions(self):
+        return sum(map(float, self._counter.findall(self.scrape())))
+
+    def until_idle(self):
+        """Watches the CPU clock, since scraping in a loop would be charged to the reader."""
+        used = -1
+        while (now := cpu_seconds(self.pid)) - used > 0.02:
+            used = now
+            time.sleep(0.6)
+
+
+@contextmanager
+def opwatch(folder, *arguments):
+    daemon = Daemon(folder, *arguments)
+    try:
+        yield Reader(daemon.process.pid, daemon.url, "inference_op_executions_total")
+    finally:
+        daemon.kill()
+
+
+@contextmanager
+def mtail(folder, log, timestamps=False):
+    bounds = ", ".join(f"{bound * 1000:f}" for bound in DEFAULT_BUCKETS)
+    (program := folder / "onednn.mtail").write_text(MTAIL_PROGRAM % (bounds, "[0-9.]+," * timestamps))
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [
+        "mtail",
+        "-progs",
+        program,
+        "-logs",
+        log,
+        "-address",
+        "127.0.0.1",
+        "-port",
+        str(port),
+        "-logtostderr",
+    ]
+    process = subprocess.Popen(command, env=os.environ | {"GOMAXPROCS": "1"}, stderr=subprocess.DEVNULL)
+    reader = Reader(process.pid, f"http://127.0.0.1:{port}", "op_milliseconds_count")
+    try:
+        wait_for(lambda: _answers(reader))
+        time.sleep(0.5)  # it starts at the end of the file, once it has opened it
+        yield reader
+    finally:
+        process.kill()
+        process.wait()
+
+
+def _answers(reader):
+    try:
+        return reader.scrape()
+    except OSError:
+        return None
+
+
+def table(*columns):
+    """Prints a Markdown header, and returns what prints a row."""
+
+    def row(*cells):
+        print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+    print()
+    row(*columns)
+    row(*["---"] * len(columns))
+    return row

@@ -1,0 +1,76 @@
+"""`opwatch compare` and `opwatch baseline`."""
+
+import math
+import os
+from collections.abc import Sequence
+
+import msgspec
+
+from sidecar import units
+from sidecar.errors import UserError
+from sidecar.metrics import baseline
+from sidecar.metrics.kernels import WARM_UP_EXECUTIONS
+from sidecar.reports import recording, tables
+from sidecar.reports.comparison import Change, Comparison
+
+EXIT_CODES = {"no regression": 0, "regression": 1, "could not compare": 2}
+SHOWN_ROWS = 15
+_TEXT_COLUMNS = {"runtime", "op", "kernel", "verdict", "likely cause"}
+
+
+def load_side(paths: Sequence[str]) -> baseline.Baseline:
+    if len(paths) == 1 and os.path.isfile(paths[0]):
+        with recording.opened(paths[0]) as file:
+            if baseline.is_baseline(file.peek()):
+                return baseline.load(paths[0])
+    store = recording.load(paths)
+    return baseline.from_store(store, store.kernels.totals.values())
+
+
+def write_baseline(paths: Sequence[str]) -> str:
+    found = load_side(paths)
+    if not found.kernels:
+        raise UserError(
+            f"no kernel with a known shape ran more than {WARM_UP_EXECUTIONS} times, as warm-up takes"
+        )
+    text = baseline.encode(found).decode()
+    if (left_out := len(found.kernels) - text.count('"mean_seconds":')) > 0:
+        recording.warn(f"left out the {left_out} cheapest kernels, so that the file fits a ConfigMap")
+    return text
+
+
+def render(result: Comparison, format: str) -> str:
+    if format == "json":
+        return msgspec.json.format(msgspec.json.encode(result)).decode() + "\n"
+    markdown = format == "markdown"
+    text, table = (tables.escape_markdown, tables.markdown) if markdown else (str, tables.plain)
+    verdict = result.verdict.capitalize()
+    parts = [f"{f'**{verdict}**' if markdown else verdict}: {text(result.summary)}."]
+    if result.ratio is not None:
+        parts.append(
+            f"Overall {result.ratio:.2f} times as long, on the {result.overlap:.0%} of NEW's time judged."
+        )
+    if result.differences:
+        parts.append(
+            "What differs:\n" + "\n" * markdown + "\n".join(f"- {text(item)}" for item in result.differences)
+        )
+    for changes in (result.ops, result.kernels):
+        notable = sorted(changes, key=lambda change: (change.verdict == "same", -abs(change.lost_seconds)))
+        if shown := sorted(notable[:SHOWN_ROWS], key=lambda change: -change.lost_seconds):
+            parts.append(table([_cells(change) for change in shown], _TEXT_COLUMNS))
+        if len(changes) > SHOWN_ROWS:
+            parts.append(f"And {len(changes) - SHOWN_ROWS} more; --format json lists all.")
+    return "\n\n".join(parts) + "\n"
+
+
+def _cells(change: Change) -> dict[str, str]:
+    return {
+        "runtime": change.runtime + ("" if change.device == "cpu" else f" ({change.device})"),
+        "op": change.op or units.UNKNOWN,
+        "kernel": change.kernel or units.UNKNOWN,
+        "verdict": change.verdict,
+        "ratio": "new" if math.isinf(change.ratio) else f"{change.ratio:.2f}x",
+        "lost": units.seconds(change.lost_seconds),
+        "share": units.percent(change.share),
+        "likely cause": "; ".join(change.causes) or units.UNKNOWN,
+    }

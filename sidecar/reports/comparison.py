@@ -1,0 +1,261 @@
+"""Judges one baseline against another, shape by shape, and looks for the cause of what changed."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from sidecar import units
+from sidecar.metrics.baseline import Baseline, Environment, KernelBaseline
+from sidecar.metrics.kernels import MIN_TICKS, WARM_UP_EXECUTIONS
+
+MIN_SAMPLES = 3
+# New reorders are lost time only if the rest of the work is the same; otherwise they came with new shapes.
+SAME_WORK = 0.9
+
+_REFERENCE = re.compile(r"(^|[:_+ ])ref($|[:_+ ])")
+
+
+class Thresholds(NamedTuple):
+    ratio: float
+    min_share: float
+    min_loss: float
+    min_overlap: float
+    sigmas: float
+
+
+class Change(Struct, kw_only=True):
+    """An op or a kernel. Seconds are for NEW's executions: as they were, and as OLD would have run them."""
+
+    runtime: str
+    device: str
+    op: str
+    kernel: str | None = None
+    verdict: Literal["slower", "unsure", "faster", "same"] = "same"
+    ratio: float = 1
+    lost_seconds: float = 0
+    seconds: float = 0
+    expected_seconds: float = 0
+    noise_seconds: float = 0  # one standard error of lost_seconds
+    sure_lost_seconds: float = 0  # what even the fastest executions lose
+    share: float = 0
+    causes: list[str] = []
+
+
+class Comparison(Struct, kw_only=True):
+    verdict: Literal["regression", "no regression", "could not compare"]
+    summary: str
+    ratio: float | None
+    overlap: float  # the share of NEW's time that could be judged
+    differences: list[str]
+    ops: list[Change]
+    kernels: list[Change]  # only those that changed
+
+
+def compare(old: Baseline, new: Baseline, thresholds: Thresholds) -> Comparison:
+    before = {entry.id: entry for entry in old.kernels}
+    pairs = [(before[entry.id], entry) for entry in new.kernels if entry.id in before]
+    judged = [(was, now) for was, now in pairs if _can_judge(was, now)]
+    kernels = [_kernel_change(was, now) for was, now in judged]
+    covered = sum(now.seconds for _, now in judged)
+    if reorders := _new_reorders(old, new, pairs):
+        kernels.append(reorders)
+        covered += reorders.seconds
+    ops = _by_op(kernels)
+    whole = _whole_seconds(new)
+    overlap = min(1, covered / whole) if whole else 0
+    seconds, expected = sum(op.seconds for op in ops), sum(op.expected_seconds for op in ops)
+    for change in (*ops, *kernels):
+        _judge(change, seconds / overlap if overlap else 0, thresholds)
+        explained = bool(change.causes) or _runs_differently(old, new, change.runtime)
+        if change.verdict == "slower" and not _beyond_chance(change, explained, expected, thresholds):
+            change.verdict = "unsure"
+    slower = [change for change in (*ops, *kernels) if change.verdict == "slower"]
+    slower = [change for change in slower if change.kernel is None] or slower
+    result = Comparison(
+        verdict="regression" if slower else "no regression",
+        summary=_summary(_by_loss(slower), any(op.verdict == "unsure" for op in ops), thresholds),
+        ratio=seconds / expected if expected else None,
+        overlap=overlap,
+        differences=_differences(old, new),
+        ops=_by_loss(ops),
+        kernels=_by_loss(kernel for kernel in kernels if kernel.verdict != "same"),
+    )
+    if not judged or overlap < thresholds.min_overlap:
+        result.verdict = "could not compare"
+        result.summary = (
+            f"only {overlap:.0%} of NEW's time can be judged, and {thresholds.min_overlap:.0%} is needed. "
+            f"A kernel needs a known shape, {WARM_UP_EXECUTIONS + MIN_SAMPLES} executions on each side, "
+            "and a few microseconds"
+        )
+    return result
+
+
+def _whole_seconds(side: Baseline) -> float:
+    stated = sum(environment.seconds for environment in side.runtimes.values())
+    return max(stated, sum(entry.seconds for entry in side.kernels))
+
+
+def _can_judge(was: KernelBaseline, now: KernelBaseline) -> bool:
+    enough = all(side.stdev_seconds is None or side.samples >= MIN_SAMPLES for side in (was, now))
+    # A kernel that was too short for the clock can still be seen to have become long.
+    return enough and max(was.mean_seconds, now.mean_seconds / 5) >= MIN_TICKS * was.tick_seconds
+
+
+def _fastest(entry: KernelBaseline) -> float:
+    return entry.mean_seconds if entry.fastest_seconds is None else entry.fastest_seconds
+
+
+def _kernel_change(was: KernelBaseline, now: KernelBaseline) -> Change:
+    errors = [(side.stdev_seconds or 0) / math.sqrt(side.samples or 1) for side in (was, now)]
+    causes = []
+    if was.impl != now.impl:
+        fell_back = _REFERENCE.search(now.impl) and not _REFERENCE.search(was.impl)
+        what = "fell back to a reference kernel" if fell_back else "implementation"
+        causes = [f"{what}: {was.impl} -> {now.impl}"]
+    return Change(
+        runtime=now.runtime,
+        device=now.device,
+        op=now.op,
+        kernel=now.kernel,
+        seconds=now.mean_seconds * now.executions,
+        expected_seconds=max(was.mean_seconds, was.tick_seconds) * now.executions,
+        noise_seconds=math.hypot(*errors) * now.executions,
+        sure_lost_seconds=(_fastest(now) - _fastest(was)) * now.executions,
+        causes=causes,
+    )
+
+
+def _new_reorders(
+    old: Baseline, new: Baseline, pairs: list[tuple[KernelBaseline, KernelBaseline]]
+) -> Change | None:
+    """Layout conversions that only NEW runs, less those that only OLD ran, scaled to NEW's traffic."""
+    shared = {now.id for _, now in pairs}
+    work = [(was, now) for was, now in pairs if now.op != "reorder"]
+    old_work = sum(was.mean_seconds * was.executions for was, _ in work)
+    all_work = sum(entry.seconds for entry in new.kernels if entry.op != "reorder")
+    added, gone = (
+        [entry for entry in side.kernels if entry.op == "reorder" and entry.id not in shared]
+        for side in (new, old)
+    )
+    if not added or not old_work or sum(now.seconds for _, now in work) < SAME_WORK * all_work:
+        return None
+    traffic = sum(was.mean_seconds * now.executions for was, now in work) / old_work
+    seconds = sum(entry.mean_seconds * entry.executions for entry in added)
+    saved = traffic * sum(entry.mean_seconds * entry.executions for entry in gone)
+    return Change(
+        runtime=added[0].runtime,
+        device=added[0].device,
+        op="reorder",
+        kernel=f"{len(added)} new, such as {added[0].kernel}",
+        seconds=seconds,
+        expected_seconds=min(seconds, saved),
+        causes=["new reorders"] if saved < seconds else [],
+    )
+
+
+def _by_op(kernels: list[Change]) -> list[Change]:
+    groups = defaultdict(list)
+    for kernel in sorted(kernels, key=lambda kernel: kernel.expected_seconds - kernel.seconds):
+        groups[kernel.runtime, kernel.device, kernel.op].append(kernel)
+    return [
+        Change(
+            runtime=runtime,
+            device=device,
+            op=op,
+            seconds=sum(kernel.seconds for kernel in group),
+            expected_seconds=sum(kernel.expected_seconds for kernel in group),
+            noise_seconds=math.hypot(*(kernel.noise_seconds for kernel in group)),
+            sure_lost_seconds=sum(kernel.sure_lost_seconds for kernel in group),
+            causes=list(dict.fromkeys(cause for kernel in group for cause in kernel.causes))[:2],
+        )
+        for (runtime, device, op), group in groups.items()
+    ]
+
+
+def _judge(change: Change, whole_seconds: float, thresholds: Thresholds) -> None:
+    change.lost_seconds = change.seconds - change.expected_seconds
+    change.ratio = change.seconds / change.expected_seconds if change.expected_seconds else math.inf
+    change.share = change.seconds / whole_seconds if whole_seconds else 0
+    matters = max(change.seconds, change.expected_seconds) >= thresholds.min_share * whole_seconds
+    if matters and abs(change.lost_seconds) > thresholds.sigmas * change.noise_seconds:
+        if change.ratio >= thresholds.ratio:
+            change.verdict = "slower"
+        elif change.ratio <= 1 / thresholds.ratio:
+            change.verdict = "faster"
+
+
+def _beyond_chance(change: Change, explained: bool, expected_seconds: float, thresholds: Thresholds) -> bool:
+    """Two runs of one program differ by more than the noise within each.
+
+    The allocator decides, per process, which kernels write to fresh pages, and such a kernel can take
+    several times as long throughout. So a change with no visible cause must cost the whole run much.
+    """
+    if explained:
+        return change.kernel is None or change.lost_seconds >= thresholds.min_share * expected_seconds
+    enough = thresholds.min_loss * expected_seconds
+    return change.sure_lost_seconds >= enough or change.lost_seconds >= 4 * enough
+
+
+def _runs_differently(old: Baseline, new: Baseline, runtime: str) -> bool:
+    return bool(
+        _changed_facts(old.runtimes.get(runtime, Environment()), new.runtimes.get(runtime, Environment()))
+    )
+
+
+def _changed_facts(was: Environment, now: Environment) -> list[str]:
+    facts = {
+        "instruction set": (was.isa, now.isa),
+        "threads": (was.threads, now.threads),
+        "library version": (was.version, now.version),
+    }
+    return [f"{name}: {old} -> {new}" for name, (old, new) in facts.items() if old and new and old != new]
+
+
+def _by_loss(changes: Iterable[Change]) -> list[Change]:
+    return sorted(changes, key=lambda change: -change.lost_seconds)
+
+
+def _summary(slower: list[Change], unsure: bool, thresholds: Thresholds) -> str:
+    if unsure and not slower:
+        return "what is marked unsure has no visible cause, and loses no more than unchanged runs can"
+    if not slower:
+        return f"nothing that matters takes {thresholds.ratio:g} times as long, shape by shape"
+    worst = slower[0]
+    name = " ".join(filter(None, (worst.op, worst.kernel))) or f"the nodes of {worst.runtime}"
+    how = "is new" if math.isinf(worst.ratio) else f"takes {worst.ratio:.2f} times as long"
+    return f"{name} {how}, shape by shape, and loses {units.seconds(worst.lost_seconds)}"
+
+
+def _differences(old: Baseline, new: Baseline) -> list[str]:
+    found = [f"{runtime}: only in OLD" for runtime in sorted(old.runtimes.keys() - new.runtimes.keys())]
+    for runtime, now in new.runtimes.items():
+        if (was := old.runtimes.get(runtime)) is None:
+            found.append(f"{runtime}: only in NEW")
+            continue
+        found += [f"{runtime} {fact}" for fact in _changed_facts(was, now)]
+        if now.cache_misses > was.cache_misses + 20 and _miss_rate(now) > 2 * _miss_rate(was):
+            cost = units.seconds(now.compile_seconds)
+            found.append(
+                f"{runtime} kernel cache misses: {was.cache_misses} -> {now.cache_misses}, taking {cost}"
+            )
+    old_rate, new_rate = _reorders_per_op(old), _reorders_per_op(new)
+    if new_rate > 1.25 * old_rate + 0.05:
+        found.append(f"new reorders: {old_rate:.2f} -> {new_rate:.2f} for each execution of another op")
+    return found
+
+
+def _miss_rate(environment: Environment) -> float:
+    return environment.cache_misses / (environment.executions or 1)
+
+
+def _reorders_per_op(side: Baseline) -> float:
+    counts = [
+        (entry.op == "reorder", entry.executions) for entry in side.kernels if entry.runtime == "onednn"
+    ]
+    return sum(count for reorder, count in counts if reorder) / (
+        sum(n for reorder, n in counts if not reorder) or 1
+    )

@@ -1,0 +1,90 @@
+import csv
+import gzip
+import io
+import os
+import pty
+import subprocess
+
+import pytest
+
+from tests.support import DATA, OPWATCH, line, report, run
+
+RESNET = DATA / "onednn/v3.12-torch-resnet18.log"
+
+
+def test_rows_are_ranked_with_shares_rates_and_quantiles(tmp_path):
+    (path := tmp_path / "v.log").write_bytes(
+        b"".join(map(line, range(1, 101))) + line(950, op="eltwise", shape="8")
+    )
+    first, second = report(path, "--peak-gflops", 100, "--peak-gbps", 100)["ops"]
+    assert (first["op"], first["count"], first["mean_seconds"]) == ("matmul", 100, pytest.approx(0.0505))
+    assert (first["share"], second["cumulative_share"]) == (pytest.approx(5050 / 6000), pytest.approx(1))
+    assert [first[f"p{n}_seconds"] for n in (50, 90, 99)] == pytest.approx([0.05, 0.09, 0.099], rel=0.05)
+    assert (first["flops_per_second"], first["memory_bytes"]) == (pytest.approx(8192 / 0.0505), 3584)
+    assert (first["flops_per_byte"], first["bound_by"], second["bound_by"]) == (
+        8192 / 3584,
+        "compute",
+        "memory",
+    )
+
+
+def test_groupings_add_up_alike():
+    rows = [report(RESNET, "--by", by)["ops"] for by in ("op", "impl", "kernel")]
+    assert len(rows[0]) < len(rows[1]) < len(rows[2])
+    assert {sum(row["count"] for row in group) for group in rows} == {395}
+
+
+@pytest.mark.parametrize("path", [RESNET, DATA / "pytorch/quote-in-name.json"], ids=lambda path: path.name)
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_pipe_and_gzip_give_what_the_file_gives(path, pack):
+    command = [*OPWATCH, "report", "-", "--format", "csv"]
+    piped = subprocess.run(command, input=pack(path.read_bytes()), capture_output=True, check=True)
+    assert piped.stdout == run("report", path, "--format", "csv").stdout_bytes
+
+
+def test_a_last_line_without_newline_counts_with_a_warning(tmp_path):
+    (path := tmp_path / "v.log").write_bytes(line() + b"x" * 1_000_000 + b"\n" + line()[:-1])
+    assert report(path)["ops"][0]["count"] == 2
+    assert [
+        ("more than" in text, "no newline" in text) for text in run("report", path).stderr.splitlines()
+    ] == [
+        (False, True),
+        (True, False),
+    ]
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b"hello\n", os.urandom(5000), gzip.compress(b"hello\n"), b"\x1f\x8bxx" * 9]
+)
+def test_nothing_recognisable_is_exit_2(tmp_path, content):
+    (tmp_path / "f").write_bytes(content)
+    result = run("report", tmp_path / "f")
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert "nothing recognisable" in result.stderr or "damaged gzip" in result.stderr
+
+
+def test_names_stay_text():
+    log = line(op="=cmd|x") + line(op="<script>\x07")
+    cells = {
+        row["op"]
+        for row in csv.DictReader(io.StringIO(run("report", "-", "--format", "csv", input=log).stdout))
+    }
+    assert cells == {"'=cmd|x", "<script>\ufffd"}
+    page = run("report", "-", "--format", "html", input=log).stdout
+    assert ("<script" in page, "&lt;script&gt;" in page, "<circle" in page) == (False, True, False)
+
+
+def test_the_html_report_has_a_roofline():
+    page = run("report", RESNET, "--format", "html", "--peak-gflops", 150, "--peak-gbps", 30).stdout
+    assert (page.count("<circle"), page.count("<polyline"), "refresh" in page) == (11, 1, False)
+
+
+def test_progress_shows_on_a_terminal_only(tmp_path):
+    (path := tmp_path / "v.log").write_bytes(line() * 200_000)
+    assert run("report", path).stderr == ""
+    screen, terminal = pty.openpty()
+    with subprocess.Popen([*OPWATCH, "report", path], stderr=terminal, stdout=subprocess.DEVNULL):
+        shown = b""
+        while b"100%" not in shown:
+            shown += os.read(screen, 65536)
+    assert b"50%" in shown

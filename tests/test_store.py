@@ -1,0 +1,81 @@
+import random
+from bisect import bisect_left
+from typing import get_args
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sidecar.metrics.collector import SnapshotCollector
+from sidecar.metrics.store import DEFAULT_BUCKETS, Limits, Store
+from sidecar.records import Compiles, Executions, Figure, Kernel, Means, Quantity, RuntimeInfo
+from tests.support import append, line
+
+
+def kernel(shape="s", op="op", **fields):
+    return Kernel("onednn", "cpu", op, shape=shape, **fields)
+
+
+def test_a_time_on_a_bound_is_inside_it(harness):
+    append(
+        harness.log, b"".join(line(f"{bound * 1000:g}") for bound in DEFAULT_BUCKETS) + line(0) + line(10_001)
+    )
+    counts = harness.scrape().by("le", "inference_op_duration_seconds_bucket")
+    assert list(counts.values()) == list(range(2, len(DEFAULT_BUCKETS) + 3))
+
+
+@given(st.lists(st.lists(st.floats(0, 100), min_size=1), min_size=1))
+def test_buckets_equal_those_of_one_at_a_time(batches):
+    wanted = [0] * (len(DEFAULT_BUCKETS) + 1)
+    for time in (time for batch in batches for time in batch):
+        wanted[bisect_left(DEFAULT_BUCKETS, time)] += 1
+    store = Store(Limits())
+    store.add("s", [Executions(kernel(), batch, 1) for batch in batches])
+    assert store.totals().ops[0].buckets == wanted
+
+
+def test_kernel_series_go_to_the_costliest_and_never_step_back():
+    store, rng, shown = Store(Limits(kernel_series=5, tracked_kernels=30)), random.Random(1), {}
+    for round in range(300):
+        store.add("s", [Executions(kernel(f"s{rng.randrange(200)}"), [rng.random()], 1) for _ in range(10)])
+        if round > 100:
+            store.add("s", [Executions(kernel("late and costly"), [2.0], 1)])
+        for totals in store.snapshot().kernels:
+            assert totals.seconds >= shown.get(totals.id, 0)
+            shown[totals.id] = totals.seconds
+    assert len(store.kernels.totals) <= 30
+    assert store.snapshot().kernels[0].kernel.shape == "late and costly"
+
+
+def test_memory_is_the_largest_of_the_last_minutes():
+    now = [1000]
+    store, seen = Store(Limits(), clock=lambda: now[0]), []
+    for now[0], size in [(1000, 900), (1100, 10), (1400, 20), (1800, 10), (9000, 5)]:
+        store.add("s", [Executions(kernel(memory=(("total", size),)), [1], 1)])
+        seen.append(store.totals().ops[0].recent_memory()["total"])
+    assert seen == [900, 900, 900, 20, 5]
+
+
+def test_the_sample_cap_holds_with_every_table_full():
+    sources = ["a", "b", "c"]
+    store = Store(Limits(sources=len(sources), learn_executions=1))
+    memory = tuple((kind, 1) for kind in ("activations", "weights", "temporary", "objects", "total"))
+    runtimes = ["onednn", "onednn_graph", "mkl", "pplnn", "nd4j", "tensorflow", "onnxruntime", "pytorch"]
+    for number in range(1500):
+        source, runtime, device = (
+            sources[number % 3],
+            runtimes[number % 8],
+            ["cpu", "gpu", "tpu"][number // 24 % 3],
+        )
+        full = Kernel(runtime, device, f"op{number}", "", "shape", 1, 1, memory)
+        labels = {"op": full.op, "allocator": full.op, "device": device, "phase": "input", "kind": "total"}
+        records = [
+            Executions(full, [1.0] * 10, 1),
+            Means(full, 1, 1),
+            RuntimeInfo(runtime, "1"),
+            *(Compiles(full, cache, 1, 1) for cache in ("", "hit", "miss")),
+            *(Figure(quantity, runtime, 1, labels) for quantity in get_args(Quantity)),
+        ]
+        store.add_report(source, runtime, records)
+    families = list(SnapshotCollector(store.snapshot(), {source: {} for source in ["", *sources]}).collect())
+    assert 10_000 < sum(len(family.samples) for family in families) <= 15_000
+    assert sum(op.count for op in store.totals().ops) == 1500 * 11
