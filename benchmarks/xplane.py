@@ -67,7 +67,7 @@ def repeat_line(data: bytes, repeats: int, period_ps: int, id_prefixes: tuple[by
 
 def repeat_host_plane(file: BinaryIO, extent: wire.Extent) -> bytes:
     plane = Plane(file, extent)
-    period_ps = max(event.offset_ps + event.duration_ps for line in plane.lines() for event in line.events)
+    period_ps = max(event.offset_ps + event.duration_ps for line in plane.lines() for event in line.events())
     repeats = FILE_BYTES // sum(line.size for line in wire.descend(file, extent, LINES_FIELD)) + 1
     parts, position = [], extent.start
     for number, content in wire.fields(file, extent):

@@ -41,7 +41,7 @@ class Device:
         self._peaks: list[Figure] = []
 
     def read_events(self, plane: Plane, window: Window) -> None:
-        """Fill `spans`, `work` and `window`."""
+        """Fill `spans` and `work`, and widen `window` by the events that are no spans."""
         raise NotImplementedError
 
     def resolve(self, site: Site, instructions: Mapping[InstructionId, Instruction]) -> Site:
@@ -50,6 +50,7 @@ class Device:
     def read(self, plane: Plane) -> Iterator[Entry]:
         first, window = len(self.spans), Window()
         self.read_events(plane, window)
+        window.include_spans(self.spans, first)
         if window.length:
             self._windows.append((window.length, sum(self.spans.self_times[first:])))
         if not self._peaks:

@@ -22,20 +22,19 @@ class Gpu(Device):
         describe = StatCache(prefixes, partial(self._describe, plane, prefixes)).get
         for line in plane.lines():
             line_start = self.spans.line_start(line.timestamp_ns)
-            for event in line.events:
+            for event in line.events():
                 start, duration = line_start + event.offset_ps, event.duration_ps
                 try:
-                    window.include(start, duration)
-                    kernel = describe(event.metadata_id, event.stats)
+                    if kernel := describe(event.metadata_id, event.stats):
+                        site_id, flops, size = kernel
+                        self.spans.add(site_id, start, duration)
+                        if flops or size:
+                            self.work[site_id].flops += flops
+                            self.work[site_id].bytes += size
+                    else:
+                        window.include(start, duration)
                 except BadEvent:
                     plane.bad_events += 1
-                    continue
-                if kernel:
-                    site_id, flops, size = kernel
-                    self.spans.add(site_id, start, duration)
-                    if flops or size:
-                        self.work[site_id].flops += flops
-                        self.work[site_id].bytes += size
             self.spans.end_line()
 
     def resolve(self, site: Site, instructions: Mapping[InstructionId, Instruction]) -> Site:

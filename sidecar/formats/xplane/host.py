@@ -7,7 +7,7 @@ from sidecar.formats.xplane.lines import Line
 from sidecar.formats.xplane.plane import BadEvent, Plane, pick
 from sidecar.formats.xplane.programs import Instruction, InstructionId
 from sidecar.formats.xplane.schema import Message
-from sidecar.formats.xplane.spans import DROPPED, RUNTIME, Site, Spans
+from sidecar.formats.xplane.spans import DROPPED, RUNTIME, Site, Spans, Window
 from sidecar.formats.xplane.stat_cache import StatCache
 from sidecar.formats.xplane.waiting import Completions, discount_waiting
 from sidecar.records import Entry, Kernel
@@ -36,7 +36,9 @@ class Host:
         for line in plane.lines():
             events.read(line)
             if (first := self.spans.end_line()) < len(self.spans):
-                self._threads.append((slice(first, len(self.spans)), self.spans.length(first)))
+                window = Window()
+                window.include_spans(self.spans, first)
+                self._threads.append((slice(first, len(self.spans)), window.length))
                 plane.bad_events += self._nest(first)
         yield from events.allocators.entries()
 
@@ -103,7 +105,7 @@ class _Events:
         # Most XLA ops hold their own `end:` event. Only the others need their flow id looked up.
         unfinished: Message = None
         awaited_id, unfinished_end = None, 0
-        for event in line.events:
+        for event in line.events():
             role = known_role(metadata_id := event.metadata_id)
             if role == _NO_OP:
                 continue

@@ -22,14 +22,17 @@ _DERIVED_IDS = range(0xDEADBEEF, 0xDEADBEEF + 390)
 class Line:
     def __init__(self, file: BinaryIO, extent: wire.Extent) -> None:
         self.bad_events = 0
-        blocks = self._blocks(file, extent)
+        blocks = self._parse_blocks(file, extent)
         head = next(blocks, schema.Line())
         self.name: bytes = head.name
         self.timestamp_ns: int = head.timestamp_ns
         self.is_derived = head.id % (1 << 32) in _DERIVED_IDS
-        self.events: Iterator[Message] = chain.from_iterable(block.events for block in chain([head], blocks))
+        self.blocks: Iterator[Message] = chain([head], blocks)
 
-    def _blocks(self, file: BinaryIO, extent: wire.Extent) -> Iterator[Message]:
+    def events(self) -> Iterator[Message]:
+        return chain.from_iterable(block.events for block in self.blocks)
+
+    def _parse_blocks(self, file: BinaryIO, extent: wire.Extent) -> Iterator[Message]:
         position, data = extent.start, b""
         while position < extent.end:
             more = wire.Extent(position, min(extent.end, position + max(BLOCK_BYTES, len(data))))

@@ -38,7 +38,7 @@ def check_span(start: int, duration: int) -> None:
 
 
 class Window:
-    """From the first start to the last end on a device, of ops and other events alike."""
+    """From the first start to the last end on a thread or device."""
 
     def __init__(self) -> None:
         self._start = MAX_START_PS
@@ -50,10 +50,13 @@ class Window:
 
     def include(self, start: int, duration: int) -> None:
         check_span(start, duration)
-        if start < self._start:
-            self._start = start
-        if start + duration > self._end:
-            self._end = start + duration
+        self._start = min(self._start, start)
+        self._end = max(self._end, start + duration)
+
+    def include_spans(self, spans: "Spans", first: int) -> None:
+        if starts := spans.starts[first:]:
+            self._start = min(self._start, min(starts))
+            self._end = max(self._end, max(map(add, starts, spans.durations[first:])))
 
 
 class Spans:
@@ -101,11 +104,6 @@ class Spans:
 
     def drop(self, index: int) -> None:
         self.site_ids[index], self.self_times[index] = DROPPED, 0
-
-    def length(self, first: int) -> int:
-        """From the earliest start to the latest end of the spans from `first` on."""
-        starts = self.starts[first:]
-        return int(max(map(add, starts, self.durations[first:])) - min(starts))
 
     def nest(self, first: int, drop_overlaps: bool) -> Iterator[tuple[int, int]]:
         """Work out the self times of one line, the spans from `first` on. Yields each parent and child.
