@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import click
 
-from sidecar import __version__
+from sidecar import __version__, tuning
 from sidecar.errors import UserError
 
 
@@ -44,6 +44,7 @@ _fraction = click.FloatRange(0, 1)
 @click.version_option(__version__, prog_name="opwatch")
 def main() -> None:
     """Per-op inference timings for Prometheus: which op got slower, in which shape, and since when."""
+    tuning.for_bulk_reading()
 
 
 @main.command()
@@ -69,6 +70,7 @@ def serve(config: str | None, paths: tuple[str, ...], labels: tuple[str, ...], *
     A path is a file, folder or glob, and need not exist yet. Flags win over OPWATCH_* variables,
     which win over the configuration file.
     """
+    tuning.import_structlog_lightly()
     from sidecar import config as settings
     from sidecar import logs
     from sidecar.daemon import Daemon
@@ -177,6 +179,7 @@ def timeline(path: str, output: str | None, otlp: str | None) -> None:
 @_listen
 def demo(listen: str | None) -> None:
     """Replay a healthy recording, then a slower one, and watch the regression being caught."""
-    from sidecar.demo import run
+    tuning.import_structlog_lightly()
+    from sidecar.demo.command import run
 
     run(listen or os.environ.get("OPWATCH_LISTEN") or "127.0.0.1:9810")

@@ -7,8 +7,8 @@ import structlog
 
 from sidecar import profile_child
 from sidecar.config import Config
-from sidecar.formats import outbox, table
-from sidecar.formats.outbox import Outbox
+from sidecar.formats import table
+from sidecar.formats.outbox import MAX_CACHE_BYTES, Outbox
 from sidecar.formats.text import TextReader
 from sidecar.inputs import reclaim
 from sidecar.inputs.envelopes import Unwrapper
@@ -138,7 +138,7 @@ class Ingest:
         lines = unwrapper.lines(block)
         reader = self._reader(file)
         rest = reader.read(lines)
-        matched = len(lines) - sum(line.endswith(b"\n") for line in rest)
+        matched = len(lines) - b"".join(rest).count(b"\n")
         self._store.count("opwatch_lines_read", source, by=len(lines))
         self._store.count("opwatch_lines_matched", source, by=max(0, matched))
         self.on_event(source, "line_too_long", unwrapper.overlong_lines)
@@ -149,16 +149,15 @@ class Ingest:
             output = b"".join(line if line.endswith(b"\n") else line + b"\n" for line in rest)
             if not self.passthrough.offer(output):
                 self._store.count("opwatch_passthrough_dropped_bytes", source, by=len(output))
-        self._store.add(source, reader.out.take_records())
-        if outbox.need_draining(self._outboxes.values()):
+        self._store.add(source, reader.out.collect())
+        if sum(box.cache_bytes for box in self._outboxes.values()) > MAX_CACHE_BYTES:
             self._drain()
+            for box in self._outboxes.values():
+                box.forget()
 
     def _drain(self) -> None:
-        full = outbox.are_full(self._outboxes.values())
         for source, box in self._outboxes.items():
             self._store.add(source, box.drain())
-            if full:
-                box.forget()
 
     def _hint(self, file: TrackedFile, lines: int) -> None:
         before = self._unknown_lines.get(file, 0)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import msgspec
 
+from sidecar import tuning
 from sidecar.formats.base import ProfileCutOff, ProfileError, ProfileTooLarge
 from sidecar.formats.profile import open_profile
 from sidecar.formats.table import HEAD_BYTES, profile_format
@@ -55,6 +56,7 @@ def _convert(max_bytes: int, settled: bool) -> bytes:
 
 def main() -> int:
     max_bytes, memory_bytes = map(int, sys.argv[1:3])
+    tuning.for_bulk_reading()
     os.nice(10)  # inference comes first
     with suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))

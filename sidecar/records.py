@@ -58,7 +58,10 @@ def clean(name: str) -> str:
 
 
 class Kernel(Struct, frozen=True, gc=False, array_like=True):
-    """What ran. Sizes are for one execution; empty or zero means unknown."""
+    """What ran. Sizes are for one execution; empty or zero means unknown.
+
+    The state file holds the fields by position: new ones go last, with a default.
+    """
 
     runtime: str
     device: str

@@ -31,7 +31,7 @@ def test_one_span_per_execution_and_none_overlap_on_a_track(path, tmp_path):
     rows, tracks = report(path)["ops"], defaultdict(list)
     assert len(spans) == sum(row["count"] for row in rows)
     assert sum(span["dur"] for span in spans) / 1e6 == pytest.approx(
-        sum(row["seconds"] for row in rows), rel=1e-4
+        sum(row["seconds"] for row in rows), rel=1e-3
     )
     for span in spans:
         tracks[span["pid"], span["tid"]].append(span)

@@ -7,13 +7,15 @@ from sidecar.formats.base import LineReader
 from sidecar.records import Kernel, RuntimeInfo
 
 MARKER = b"MKL_VERBOSE "
-TO_MILLISECONDS = {b"ns": b"e-6\n", b"us": b"e-3\n", b"ms": b"\n", b"s": b"e3\n"}
+_EXPONENTS = {b"ns": b"e-6\n", b"us": b"e-3\n", b"ms": b"\n", b"s": b"e3\n"}
+TO_MILLISECONDS = {unit + end: exponent for unit, exponent in _EXPONENTS.items() for end in (b"", b"\n")}
+_COMMA, _UNDERSCORE = b",_"  # a search for one byte, given as a number, is several times faster
 MAX_DIMENSION_DIGITS = 10
 
 _ROUTINE = re.compile(r"(\w+)\((.*)")
 _BANNER = re.compile(r"(?:oneMKL|Intel\(R\) MKL) (\d[\d.]*(?: Update \d+)?)(?:.*? architecture ([^,]*))?")
 _THREADS = re.compile(rb"NThr:(\d+)")
-_GPU = re.compile(rb" GPU\d")
+_GPU = re.compile(rb"\bGPU\d")
 # First letter of a BLAS routine -> bytes per element, real FLOPs per multiply-add.
 _TYPES = {"S": (4, 2), "D": (8, 2), "C": (8, 8), "Z": (16, 8), "H": (2, 2)}
 
@@ -23,20 +25,20 @@ class Call(NamedTuple):
 
     leading: bytes  # routine and arguments, up to the first address
     last: bytes  # the last argument, which is a strided batch's size
-    on_gpu: bool
+    tail: bytes  # what follows the time: threads, and the device if it is a GPU
 
 
-def cut(text: bytes) -> tuple[tuple[bytes, bytes, bool], bytes] | None:
+def cut(text: bytes) -> tuple[tuple[bytes, bytes, bytes], bytes] | None:
     """Split the text after the marker into the fields of a Call, and milliseconds with a newline."""
     arguments, _, tail = text.rpartition(b") ")
-    time = tail.partition(b" ")[0].rstrip()
-    number = time.rstrip(b"nums")
-    exponent = TO_MILLISECONDS.get(time[len(number) :])
-    if exponent is None or not arguments or b"," in number:
+    time, _, tail = tail.partition(b" ")
+    number = time.rstrip(b"nums\n")
+    exponent = TO_MILLISECONDS.get(time.removeprefix(number))
+    if exponent is None or not arguments or _COMMA in number:
         return None
     leading = arguments.partition(b"0x")[0]
-    last = arguments.rpartition(b",")[2] if b"STRIDED" in leading else b""
-    return (leading, last, b"GPU" in tail and bool(_GPU.search(tail))), number + exponent
+    last = arguments.rpartition(b",")[2] if _UNDERSCORE in leading and b"STRIDED" in leading else b""
+    return (leading, last, tail), number + exponent
 
 
 def kernel_of(call: Call) -> Kernel | None:
@@ -44,7 +46,7 @@ def kernel_of(call: Call) -> Kernel | None:
     if not match:
         return None
     routine, text = match[1], match[2].removesuffix("desc:").rstrip(",")
-    names = ("mkl", "gpu" if call.on_gpu else "cpu", routine, "")
+    names = ("mkl", "gpu" if _GPU.search(call.tail) else "cpu", routine, "")
     if routine == "FFT":
         return Kernel(*names, re.sub(r",tLim:\d+", "", text))  # a thread limit is how, not what
     arguments = text.upper().split(",")
@@ -104,7 +106,7 @@ class MklReader(LineReader):
         if kernel is None:
             self._read_untimed(text)
             return
-        self.out.remember(call, len(call.leading) + len(call.last), kernel).extend(time)
+        self.out.remember(call, sum(map(len, call)), kernel).extend(time)
         if threads := _THREADS.search(text):
             self.out.emit(RuntimeInfo("mkl", threads=threads[1].decode()))
 

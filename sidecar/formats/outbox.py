@@ -6,7 +6,8 @@ the time's text, and appends the time to that kernel's buffer. Times become numb
 
 import re
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import islice
 from typing import Annotated
 
 import msgspec
@@ -24,9 +25,9 @@ from sidecar.records import (
 MAX_MILLISECONDS = MAX_EXECUTION_SECONDS * 1000
 CACHE_ENTRY_BYTES = 700  # measured cost of one entry beyond its text
 MAX_CACHE_BYTES = 10 << 20  # over all sources: some 12,000 kernels
-MIN_LINES_PER_DRAIN = 50_000
-LINES_PER_KERNEL = 60  # a drain visits every kernel, so many kernels call for fewer drains
-TURN_BYTES = 40
+LINES_PER_TURN = 25_000
+LINES_PER_KERNEL = 80  # what a buffer should hold, on average, before it is emptied
+DEAL_BYTES = 40
 INTERLEAVED_TIMES = 1000
 MAX_VARIANTS = 16
 BATCH_BYTES = 2048  # the store sorts each batch, and short lists sort fastest
@@ -57,7 +58,8 @@ class Outbox:
         self.buffers: dict[Hashable, bytearray] = {}
         self.cache_bytes = 0
         self.lines_waiting = 0
-        self._kernels: dict[Hashable, list[_Variant]] = {}  # by what is computed
+        self._turn = 0
+        self._kernels: dict[Hashable, tuple[_Variant, ...]] = {}  # by shape
         self._records: list[Record] = []
         self._rejected: Counter[Reason] = Counter()
 
@@ -69,13 +71,14 @@ class Outbox:
 
     def remember(self, key: Hashable, key_bytes: int, kernel: Kernel, cache: str | None = None) -> bytearray:
         """Give a kernel a buffer for its execution times or, with `cache`, for its creation times."""
-        variants = self._kernels.setdefault(
-            (kernel.op, kernel.shape) if cache is None and kernel.shape else key, []
-        )
-        if 0 < len(variants) < MAX_VARIANTS:
+        group: Hashable = kernel.shape
+        variants = self._kernels.get(group, ())
+        if cache is not None or not group or len(variants) == MAX_VARIANTS:
+            group, variants = key, ()
+        elif variants:
             self._records += self._interleaved(variants)  # they ran before this one existed
         buffer = self.buffers[key] = bytearray()
-        variants.append(_Variant(buffer, kernel, cache))
+        self._kernels[group] = (*variants, _Variant(buffer, kernel, cache))
         self.cache_bytes += key_bytes + CACHE_ENTRY_BYTES
         return buffer
 
@@ -85,20 +88,23 @@ class Outbox:
         self._kernels.clear()
         self.cache_bytes = 0
 
-    def take_records(self) -> list[Record]:
-        """The records that are ready, which leaves out buffered times."""
-        records, self._records = self._records, []
-        records += [Rejected(reason, count) for reason, count in self._rejected.items()]
-        self._rejected.clear()
-        return records
+    def collect(self) -> Iterator[Record]:
+        """What is worth handing over after a block of lines. Buffers take turns, so few are full at once."""
+        if self.lines_waiting < LINES_PER_TURN:
+            return self._hand_over(())
+        self.lines_waiting, self._turn = 0, self._turn + 1
+        turns = len(self._kernels) * LINES_PER_KERNEL // LINES_PER_TURN + 1
+        return self._hand_over(islice(self._kernels.values(), self._turn % turns, None, turns))
 
     def drain(self) -> Iterator[Record]:
-        """Everything, buffered times included."""
-        self.lines_waiting = 0
-        earlier, self._records = self._records, []
-        yield from earlier
-        for variants in self._kernels.values():
-            if 1 < len(variants) <= MAX_VARIANTS and variants[0].taken < INTERLEAVED_TIMES:
+        """Everything."""
+        return self._hand_over(self._kernels.values())
+
+    def _hand_over(self, kernels: Iterable[tuple[_Variant, ...]]) -> Iterator[Record]:
+        records, self._records = self._records, []
+        yield from records
+        for variants in kernels:
+            if len(variants) > 1 and variants[0].taken < INTERLEAVED_TIMES:
                 yield from self._interleaved(variants)
                 continue
             for variant in variants:
@@ -109,23 +115,24 @@ class Outbox:
                         yield Executions(variant.kernel, times, 1000)
                     else:
                         yield Compiles(variant.kernel, variant.cache, len(times), sum(times) / 1000)
-        yield from self.take_records()
+        rejected, self._rejected = self._rejected, Counter()
+        yield from (Rejected(reason, count) for reason, count in rejected.items())
 
-    def _interleaved(self, variants: list[_Variant]) -> Iterator[Executions]:
+    def _interleaved(self, variants: tuple[_Variant, ...]) -> Iterator[Executions]:
         """Deal the variants' times out in turns, roughly as they ran.
 
         A baseline is learned from a kernel's first executions. Taken one buffer after the other, those
         would all be of one variant, and two layouts of one reorder can differ tenfold.
         """
-        turns = max(len(variant.buffer) for variant in variants) // TURN_BYTES + 1
-        while turns:
-            step = 1 if variants[0].taken < INTERLEAVED_TIMES else min(turns, BATCH_BYTES // TURN_BYTES)
+        rounds = max(len(variant.buffer) for variant in variants) // DEAL_BYTES + 1
+        while rounds:
+            step = 1 if variants[0].taken < INTERLEAVED_TIMES else min(rounds, BATCH_BYTES // DEAL_BYTES)
             for variant in variants:
-                size = len(variant.buffer) * step // turns
+                size = len(variant.buffer) * step // rounds
                 if size and (times := self._take(variant.buffer, size - 1)):
                     variants[0].taken += len(times)
                     yield Executions(variant.kernel, times, 1000)
-            turns -= step
+            rounds -= step
 
     def _take(self, buffer: bytearray, size: int) -> list[float]:
         """The times that start within the buffer's first `size` bytes, or just after them."""
@@ -144,14 +151,3 @@ class Outbox:
         if bad := parsed.count(None):
             self.reject("bad_time", bad)
         return [time for time in parsed if time is not None]
-
-
-def are_full(outboxes: Collection[Outbox]) -> bool:
-    """Whether their caches should be forgotten."""
-    return sum(outbox.cache_bytes for outbox in outboxes) > MAX_CACHE_BYTES
-
-
-def need_draining(outboxes: Collection[Outbox]) -> bool:
-    lines = sum(outbox.lines_waiting for outbox in outboxes)
-    kernels = sum(len(outbox.buffers) for outbox in outboxes)
-    return lines > max(MIN_LINES_PER_DRAIN, LINES_PER_KERNEL * kernels) or are_full(outboxes)

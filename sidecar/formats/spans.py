@@ -71,7 +71,7 @@ def _onednn_work(marker: bytes, text: bytes) -> Work | None:
 
 
 @lru_cache(maxsize=8192)
-def _mkl_work(call: tuple[bytes, bytes, bool]) -> Work | None:
+def _mkl_work(call: tuple[bytes, bytes, bytes]) -> Work | None:
     try:
         kernel = mkl.kernel_of(mkl.Call(*call))
     except UnicodeDecodeError:

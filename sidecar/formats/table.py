@@ -84,8 +84,13 @@ def profile_format(head: bytes) -> ProfileFormat | None:
 
 
 def is_named_as_profile(name: str, head: bytes) -> bool:
-    """Such a file deserves a message if its content is no profile. JAX's copy of a capture does not."""
-    return bool(head and _PROFILE_NAME.search(name)) and b'"displayTimeUnit"' not in _unpacked(head)
+    """Such a file deserves a message if its content is no profile."""
+    return bool(head and _PROFILE_NAME.search(name)) and not is_second_copy(head)
+
+
+def is_second_copy(head: bytes) -> bool:
+    """JAX writes each capture twice: as an xplane file, which we read, and as a gzipped trace."""
+    return head.startswith(GZIP_MAGIC) and b'"displayTimeUnit"' in _unpacked(head)
 
 
 def is_archive(head: bytes) -> bool:

@@ -8,7 +8,7 @@ import msgspec
 MAX_LINE_BYTES = 256 << 10
 SNIFF_BYTES = 2048
 
-_TIME = rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d) "
+_TIME = rb"2\d\d\d-\d\d-\d\dT[0-9:.]++[Z+-][0-9:]*+ "
 # CRI's `TIME STREAM TAG `, or what `kubectl logs --prefix` and `--timestamps` put first.
 _PREFIX = re.compile(
     rb"%b(?:(stdout|stderr) (?:F|(P))(?::\S*)?(?: |$))?|\[pod/[^\s\]]+\] (?:%b)?" % (_TIME, _TIME)
@@ -67,7 +67,7 @@ class Unwrapper:
                     texts.append(text)
                     continue
                 texts.append(self._join(prefix[1].decode(), text))
-            elif line.startswith(b'{"log":'):
+            elif line[:7] == b'{"log":':
                 try:
                     entry = _decode_docker(line)
                 except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):

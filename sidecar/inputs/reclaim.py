@@ -45,6 +45,8 @@ def remove_profile(file: TrackedFile) -> int:
     folder = os.path.dirname(file.name)
     if _CAPTURE_FOLDER.fullmatch(os.path.basename(folder)):
         with suppress(OSError):
+            os.unlink(file.name.removesuffix(".xplane.pb") + ".trace.json.gz")  # JAX's copy of this capture
+        with suppress(OSError):
             os.rmdir(folder)
     return status.st_size
 

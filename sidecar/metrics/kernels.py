@@ -19,12 +19,15 @@ MIN_TICKS = 5  # a shorter kernel is mostly clock rounding
 COST_HALF_LIFE_SECONDS = 3600
 RECENT_EXECUTIONS = 30
 MAX_IMPLS = 4
+SMALL_BATCH = 10
 
 KernelId = tuple[str, str, str, str]  # runtime, device, op, shape
 Judged = tuple[float, float]  # seconds: taken, and expected from the baseline
 
 
-class KernelTotals(Struct, gc=False):
+class KernelTotals(Struct, gc=False, array_like=True):
+    """Saved by position, to keep thousands of them small: new fields go last, with a default."""
+
     source: str
     kernel: Kernel  # as it last ran
     count: int = 0
@@ -42,7 +45,7 @@ class KernelTotals(Struct, gc=False):
 
     def judged(self, count: int, seconds: float, baseline_seconds: float) -> Judged:
         expected = baseline_seconds * count
-        weight = min(1, count / RECENT_EXECUTIONS) if self.slowdown else 1
+        weight = count / RECENT_EXECUTIONS if self.slowdown and count < RECENT_EXECUTIONS else 1
         self.slowdown += (seconds / expected - self.slowdown) * weight
         return seconds, expected
 
@@ -81,14 +84,12 @@ class KernelTable:
     def take_early(self, totals: KernelTotals, times: list[float], units: float) -> list[float]:
         """Use a batch, already added, for warm-up and learning. Return the executions left to judge."""
         if (cold := WARM_UP_EXECUTIONS - totals.count + len(times)) > 0:
-            settling = times[max(0, cold - SETTLING_EXECUTIONS) : cold]
-            totals.usual_seconds = max(totals.usual_seconds, max(settling, default=0) / units)
+            if totals.count > WARM_UP_EXECUTIONS - SETTLING_EXECUTIONS:
+                settling = max(times[max(0, cold - SETTLING_EXECUTIONS) : cold])
+                totals.usual_seconds = max(totals.usual_seconds, settling / units)
             times = times[cold:]
         if times and (wanted := self._learn_executions - totals.learned_count) > 0:
-            lesson = sorted(times[:wanted])
-            limit = _outlier_limit(totals, lesson, units)
-            kept = bisect_right(lesson, limit)
-            lesson[kept:] = [limit] * (len(lesson) - kept)
+            lesson = _without_outliers(totals, sorted(times[:wanted]), units)
             fastest = lesson[0] / units
             totals.learned_fastest = min(fastest, totals.learned_fastest) if totals.learned_count else fastest
             totals.learned_count += len(lesson)
@@ -100,9 +101,7 @@ class KernelTable:
     def judge(self, totals: KernelTotals, ordered: list[float], units: float) -> Judged | None:
         if not (mean := self.baseline_seconds(totals)):
             return None
-        limit = _outlier_limit(totals, ordered, units)
-        kept = bisect_right(ordered, limit)
-        compared = sum(ordered[:kept]) + limit * (len(ordered) - kept)
+        compared = sum(_without_outliers(totals, ordered, units))
         return totals.judged(len(ordered), compared / units, mean)
 
     def judge_means(self, totals: KernelTotals, count: int, seconds: float) -> Judged | None:
@@ -143,11 +142,21 @@ class KernelTable:
             del self.totals[key]
 
 
-def _outlier_limit(totals: KernelTotals, ordered: list[float], units: float) -> float:
-    high, usual = ordered[(len(ordered) - 1) * 9 // 10], totals.usual_seconds * units
-    # A small batch leans on earlier ones, and one execution cannot vouch for itself at all: slow ones
-    # in a row raise the limit step by step.
-    level = high if len(ordered) >= 10 else max(usual, high) if len(ordered) > 1 else usual
+def _without_outliers(totals: KernelTotals, ordered: list[float], units: float) -> list[float]:
+    """The same executions, with outliers cut down to a limit."""
+    count = len(ordered)
+    level = high = ordered[(count - 1) * 9 // 10]
+    if count < SMALL_BATCH:
+        # It leans on earlier batches, and one execution cannot vouch for itself at all: slow ones in a
+        # row raise the limit step by step.
+        usual = totals.usual_seconds * units
+        level = max(usual, high) if count > 1 else usual
+        high = max(
+            min(high, OUTLIER_FACTOR * max(level, totals.kernel.tick_seconds * units)), 0.9**count * usual
+        )
+    totals.usual_seconds = high / units
+    if ordered[-1] <= OUTLIER_FACTOR * level:
+        return ordered
     limit = OUTLIER_FACTOR * max(level, totals.kernel.tick_seconds * units)
-    totals.usual_seconds = max(min(high, limit), 0.9 ** len(ordered) * usual) / units
-    return limit
+    kept = bisect_right(ordered, limit)
+    return ordered[:kept] + [limit] * (count - kept)

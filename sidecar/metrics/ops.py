@@ -3,7 +3,6 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from functools import cache
 
 from msgspec import Struct
 
@@ -57,17 +56,23 @@ class OpTotals(Sums, kw_only=True):
             if now - self.memory_since > MEMORY_WINDOW_SECONDS:
                 recent = now - self.memory_since < 2 * MEMORY_WINDOW_SECONDS
                 self.earlier_memory, self.memory, self.memory_since = self.memory if recent else {}, {}, now
+            memory = self.memory
             for kind, size in kernel.memory:
-                if size > self.memory.get(kind, -1):
-                    self.memory[kind] = size
+                if kind not in memory or size > memory[kind]:
+                    memory[kind] = size
 
     def add_judged(self, compared: float, expected: float, now: float) -> None:
         self.compared += compared
         self.expected += expected
-        fade = 0.5 ** (max(0, now - self.judged_at) / RECENT_HALF_LIFE_SECONDS)
-        self.recent_compared = self.recent_compared * fade + compared
-        self.recent_expected = self.recent_expected * fade + expected
-        self.judged_at = now
+        if now > self.judged_at:
+            fade = 0.5 ** ((now - self.judged_at) / RECENT_HALF_LIFE_SECONDS)
+            self.recent_compared, self.recent_expected = (
+                self.recent_compared * fade,
+                self.recent_expected * fade,
+            )
+            self.judged_at = now
+        self.recent_compared += compared
+        self.recent_expected += expected
 
     def recent_memory(self) -> dict[str, float]:
         kinds = {**self.earlier_memory, **self.memory}
@@ -79,6 +84,7 @@ class OpTable:
         self, saved: Iterable[OpTotals], bounds: Sequence[float], samples: int, sources: int
     ) -> None:
         self.bounds = tuple(bounds)
+        self._scaled_bounds: dict[float, list[float]] = {}
         self._histogram_samples = len(bounds) + 3
         self._series_samples = SAMPLES_PER_OP + self._histogram_samples
         self._budget = samples - (OVERFLOW_SERIES + sources) * self._series_samples
@@ -104,9 +110,11 @@ class OpTable:
         return totals
 
     def observe(self, totals: OpTotals, ordered: list[float], units_per_second: float) -> None:
-        bounds, buckets = _scaled(self.bounds, units_per_second), totals.buckets
-        done = 0
-        while done < len(ordered):
+        if units_per_second not in self._scaled_bounds:
+            self._scaled_bounds[units_per_second] = _scaled(self.bounds, units_per_second)
+        bounds, buckets = self._scaled_bounds[units_per_second], totals.buckets
+        done, count = 0, len(ordered)
+        while done < count:
             bucket = bisect_left(bounds, ordered[done])
             end = bisect_right(ordered, bounds[bucket], done)
             buckets[bucket] += end - done
@@ -131,7 +139,6 @@ class OpTable:
         self._spent = sum(self._series_samples if totals.buckets else SAMPLES_PER_OP for totals in own)
 
 
-@cache
 def _scaled(bounds: tuple[float, ...], units_per_second: float) -> list[float]:
     """In decimal, so that a time printed as exactly a bound falls inside it."""
     return [*(float(Decimal(repr(bound)) * Decimal(units_per_second)) for bound in bounds), float("inf")]

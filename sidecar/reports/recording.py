@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, BinaryIO, cast
 import click
 
 from sidecar.errors import UserError
-from sidecar.formats import outbox, table
+from sidecar.formats import table
 from sidecar.formats.base import ProfileError
-from sidecar.formats.outbox import Outbox
+from sidecar.formats.outbox import MAX_CACHE_BYTES, Outbox
 from sidecar.formats.profile import open_profile
 from sidecar.formats.text import TextReader
 from sidecar.inputs import discovery
@@ -46,14 +46,16 @@ def load(patterns: Sequence[str], limits: Limits = LIMITS) -> Store:
             try:
                 if format := table.profile_format(file.peek(table.HEAD_BYTES)):
                     _read_profile(file, format, store, digests)
-                else:
+                elif not table.is_second_copy(file.peek(table.HEAD_BYTES)):
                     _read_text(path, file, out, store)
             except ProfileError as error:
                 raise UserError(f"{path}: {error}") from None
     for (name, *labels), count in store.figures.items():
         if name == "opwatch_rejected":
             warn(f"skipped {count:.0f} as {labels[1]}")
-    if not any(key[0].startswith("inference_") for key in store.figures) and not store.ops.totals:
+    if not any(key[0].startswith("inference_") for key in store.figures) and not (
+        store.ops.totals or digests
+    ):
         raise UserError(
             f"nothing recognisable in {', '.join(patterns)}: no op timings of oneDNN, MKL, PPL.nn, libnd4j, "
             "TensorFlow, ONNX Runtime, PyTorch or benchdnn. docs/runtimes.md says how to switch them on"
@@ -119,8 +121,9 @@ def _read_text(path: str, file: io.BufferedReader, out: Outbox, store: Store) ->
         rest = reader.read(lines)
         if unfinished and lines != rest:
             warn(f"{path}: the last line has no newline and may be cut short; it counts if it parses")
-        store.add(SOURCE, out.drain() if outbox.need_draining([out]) else out.take_records())
-        if outbox.are_full([out]):
+        store.add(SOURCE, out.collect())
+        if out.cache_bytes > MAX_CACHE_BYTES:
+            store.add(SOURCE, out.drain())
             out.forget()
     reader.finish()
     store.add(SOURCE, out.drain())

@@ -37,10 +37,7 @@ def wanted(answers, field, *sections):
 
 @pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.name)
 def test_recording_through_report(path):
-    # Beside another file, since a trace without ops is not enough for a report.
-    rows = [
-        row for row in report(path, DATA / "onnxruntime/no-runs.json")["ops"] if row["runtime"] == "pytorch"
-    ]
+    rows = report(path)["ops"]
     for field in METRICS:
         host = {row["op"]: row[field] for row in rows if row["device"] == "cpu"}
         assert host == pytest.approx(wanted(expected(path), field, "ops", "annotations"), rel=1e-9)

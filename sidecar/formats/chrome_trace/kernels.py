@@ -7,13 +7,12 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from sidecar.records import Kernel
+from sidecar.records import OTHER, Kernel
 
 ANNOTATION = "annotation"
 MAX_SHAPED_KERNELS = 10_000  # later ones lose their shape
 MAX_SIZED_KERNELS = 20_000  # later ones lose their sizes too
 MAX_NAMES = 2_000  # of ops on each device, and of annotations; later ones become OTHER
-OTHER = "__other__"  # the store's name for what overflows
 MAX_MEMO_BYTES = 12 << 20
 _MEMO_ENTRY_BYTES = 400
 

@@ -27,6 +27,7 @@ class _Args(Struct, frozen=True, gc=False):
     op_name: str = ""
     provider: str = ""
     input_type_shape: Raw = Raw()
+    output_type_shape: Raw = Raw()
     activation_size: _Integer = 0
     parameter_size: _Integer = 0
     output_size: _Integer = 0
@@ -45,7 +46,7 @@ class _Event(Struct, gc=False):
 
 
 _EVENTS = msgspec.json.Decoder(list[_Event], strict=False)  # sizes are written as strings
-_INPUTS = msgspec.json.Decoder(list[dict[str, list[int]]])
+_TENSORS = msgspec.json.Decoder(list[dict[str, list[int]]])
 
 
 def read(file: BinaryIO, settled: bool) -> Iterator[Entry]:
@@ -132,18 +133,20 @@ class _Profile:
 def _node_kernel(event: _Event) -> Kernel:
     """A node is timed on the host, whichever provider it hands its work to."""
     args = event.args
-    shape = f"{event.name.removesuffix(NODE_SUFFIX)} {_inputs_text(bytes(args.input_type_shape))}".strip()
+    # Weights drop out of the inputs when they are pre-packed, which is how a node runs and not what it
+    # computes. The first input and the outputs tell the size of the work either way.
+    first, outputs = _tensors(bytes(args.input_type_shape))[:1], _tensors(bytes(args.output_type_shape))
+    tensors = "->".join(filter(None, map(",".join, (first, outputs))))
+    shape = f"{event.name.removesuffix(NODE_SUFFIX)} {tensors}".strip()
     activations = max(0, args.activation_size) + max(0, args.output_size)
     weights = max(0, args.parameter_size)
     memory = memory_kinds(activations, weights)
     return Kernel(RUNTIME, "cpu", args.op_name, args.provider, shape, 0, activations + weights, memory)
 
 
-def _inputs_text(text: bytes) -> str:
+def _tensors(text: bytes) -> list[str]:
     try:
-        inputs = _INPUTS.decode(text)
+        tensors = _TENSORS.decode(text)
     except DECODE_ERRORS:
-        return ""
-    return ",".join(
-        [tensor_text(type, dimensions) for tensor in inputs for type, dimensions in tensor.items()]
-    )
+        return []
+    return [tensor_text(type, dimensions) for tensor in tensors for type, dimensions in tensor.items()]

@@ -17,14 +17,13 @@ from sidecar.formats.chrome_trace.allocators import Allocators
 from sidecar.formats.chrome_trace.events import IN_OBJECT, EventStream
 from sidecar.formats.chrome_trace.kernels import (
     ANNOTATION,
-    OTHER,
     KernelNumbers,
     Key,
     gpu_kernel,
     without_sizes,
 )
 from sidecar.formats.chrome_trace.timeline import NO_PARENT, Timeline
-from sidecar.records import MAX_EXECUTION_SECONDS, Entry, Kernel, Rejected
+from sidecar.records import MAX_EXECUTION_SECONDS, OTHER, Entry, Kernel, Rejected
 
 RUNTIME = "pytorch"
 UNITS_PER_SECOND = 1e9

@@ -1,69 +1,84 @@
 """From a call's fields to a kernel: its name, FLOPs and bytes."""
 
 import re
-from functools import lru_cache
+from itertools import cycle
 from math import prod
 from sys import intern
 
 from sidecar.formats.onednn.lines import Call
 from sidecar.formats.onednn.problems import PROBLEMS, Problem
-from sidecar.formats.onednn.tensors import ELEMENT_BYTES, Tensors, parse_tensors
+from sidecar.formats.onednn.tensors import ELEMENT_BYTES, Tensor, Tensors, parse_tensors
 from sidecar.records import Kernel
 
 MAX_WORK = 1e24  # FLOPs or bytes of one call; more comes from uninitialised dimensions
 
-# `#` marks an overflowed buffer, `*` a dimension set at run time, `-` an uninitialised one.
-_UNKNOWN_SHAPE = re.compile(r"[#*-]")
 _POST_OPS = re.compile(r"post[-_]ops:'?([^ ']*)")
 _VARIANT = re.compile(r"\b(?:alg|axis|direction):(\w+)")
 _LOGICAL_TENSOR = re.compile(r"\b(in|out)\d+_(\w+):\d+:\w+:(\w+):(\d{1,12}(?:x\d{1,12}){0,11}):")
 
 
-def kernel_of(call: Call) -> Kernel:
-    """A shape that cannot be read costs the sizes, never the timing."""
-    names = (call.runtime, call.device, intern(call.kind), intern(call.impl))
-    if call.runtime == "onednn_graph":
-        return _partition(names, call)
-    tensors = parse_tensors(call.tensors)
-    if not call.problem or _UNKNOWN_SHAPE.search(call.problem):
-        return Kernel(*names)
-    types = tensors.types + " " if tensors else ""
-    variant = _variant(call.propagation, call.attributes, call.auxiliary)
-    try:
-        problem = PROBLEMS[call.kind](call)
-        activations, weights = _sizes(call.kind, problem, tensors) if tensors else (0, 0)
-    except (ValueError, LookupError, OverflowError):
-        return Kernel(*names, types + call.problem + variant)
-    total = activations + weights
-    if not (0 <= problem.flops < MAX_WORK and total < MAX_WORK):
-        return Kernel(*names)
-    memory = (("activations", activations), ("total", total), ("weights", weights))
-    known = memory if weights else memory[:2] if total else ()
-    return Kernel(*names, types + problem.text + variant, float(problem.flops), total, known)
+class Form:
+    """All of a call but its problem. Traffic brings new shapes far more often than new forms."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self._names = (call.runtime, call.device, intern(call.kind), intern(call.impl))
+        self._tensors = parse_tensors(call.tensors)
+        self._types = self._tensors.types + " " if self._tensors else ""
+        self._variant = _variant(call)
+
+    def kernel(self, text: str) -> Kernel:
+        """A shape that cannot be read costs the sizes, never the timing."""
+        call, names, tensors = self.call, self._names, self._tensors
+        if call.runtime == "onednn_graph":
+            return _partition(names, call)
+        # `#` marks an overflowed buffer, `*` a dimension set at run time, `-` an uninitialised one.
+        if not text or "#" in text or "*" in text or "-" in text:
+            return Kernel(*names)
+        try:
+            problem = PROBLEMS[call.kind](text, call)
+            activations, weights = _sizes(call.kind, problem, tensors) if tensors else (0, 0)
+        except (ValueError, LookupError, OverflowError):
+            return Kernel(*names, self._types + text + self._variant)
+        total = activations + weights
+        if problem.flops > MAX_WORK or total > MAX_WORK:
+            return Kernel(*names)
+        memory: tuple[tuple[str, float], ...] = (
+            (("activations", activations), ("total", total)) if total else ()
+        )
+        if weights:
+            memory += (("weights", weights),)
+        return Kernel(*names, self._types + problem.text + self._variant, float(problem.flops), total, memory)
 
 
 def _sizes(kind: str, problem: Problem, tensors: Tensors) -> tuple[float, float]:
     activations = tensors.destination.size(problem.destination)
-    sources = list(problem.sources) * len(tensors.sources) if kind == "sum" else problem.sources
-    for index, dims in enumerate(sources):
-        activations += tensors.sources[min(index, len(tensors.sources) - 1)].size(dims)
+    if kind == "sum":
+        activations += sum(tensor.size(problem.destination) for tensor in tensors.sources)
+    elif len(problem.sources) == 1:
+        activations += tensors.sources[0].size(problem.sources[0])
+    else:
+        activations += sum(map(Tensor.size, cycle(tensors.sources), problem.sources))
     weights = tensors.weights.size(problem.weights) if tensors.weights and problem.weights else 0
     if (bias := tensors.bias) and problem.bias:
-        masked = [size for axis, size in enumerate(problem.destination) if bias.mask >> axis & 1]
+        masked = (
+            [size for axis, size in enumerate(problem.destination) if bias.mask >> axis & 1]
+            if bias.mask
+            else ()
+        )
         weights += bias.size(masked or problem.bias)
     return activations, weights
 
 
-@lru_cache(maxsize=256)
-def _variant(propagation: str, attributes: str, auxiliary: str) -> str:
+def _variant(call: Call) -> str:
     """What else changes the work: a backward pass, the algorithm, and fused post-ops."""
-    words = [propagation] if propagation.startswith("backward") else []
-    for match in _VARIANT.finditer(auxiliary):
+    words = [call.propagation] if call.propagation.startswith("backward") else []
+    for match in _VARIANT.finditer(call.auxiliary):
         if match[0].startswith("axis"):
             words.append("axis" + match[1])
         elif "convolution_" not in match[1] and match[1] not in ("softmax", "softmax_accurate"):
             words.append(match[1])  # a convolution's algorithm is how, not what
-    if post_ops := _POST_OPS.search(attributes):
+    if post_ops := _POST_OPS.search(call.attributes):
         words += ["+" + op.partition(":")[0] for op in re.split("[+;]", post_ops[1]) if op]
     return "".join(" " + word for word in words)
 

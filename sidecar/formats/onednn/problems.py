@@ -6,6 +6,7 @@ Every function here raises ValueError or LookupError on text that it cannot read
 
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from math import prod
 
 from msgspec import Struct
@@ -28,6 +29,15 @@ class Problem(Struct, gc=False):
 
 
 def _keyed(text: str) -> dict[str, int]:
+    keys = {}
+    for part in text.split("_"):
+        keys.update(_keyed_part(part))
+    return keys
+
+
+@lru_cache(maxsize=256)
+def _keyed_part(text: str) -> dict[str, int]:
+    """Most parts of a new problem, such as `ih56oh56kh3sh1dh0ph1`, have been seen before."""
     return {key: int(value) for key, value in _KEY.findall(text)}
 
 
@@ -35,8 +45,12 @@ def _axes(keys: dict[str, int], names: tuple[str, str, str]) -> list[int]:
     return [keys[name] for name in names if name in keys]
 
 
+def _dims(text: str) -> list[int]:
+    return list(map(int, text.split("x")))
+
+
 def _shapes(text: str) -> list[list[int]]:
-    return [list(map(int, shape.split("x"))) for shape in text.split(":")]
+    return list(map(_dims, text.split(":")))
 
 
 def _broadcast(left: Dims, right: Dims) -> list[int]:
@@ -46,12 +60,11 @@ def _broadcast(left: Dims, right: Dims) -> list[int]:
 _INPUT, _OUTPUT, _WINDOW = (("id", "ih", "iw"), ("od", "oh", "ow"), ("kd", "kh", "kw"))
 
 
-def _convolution(call: Call) -> Problem:
-    keys = _keyed(call.problem)
+def _convolution(text: str, call: Call) -> Problem:
+    keys = _keyed(text)
     batch, inputs, outputs, groups = keys["mb"], keys["ic"], keys["oc"], keys.get("g") or 1
     before, after, window = _axes(keys, _INPUT), _axes(keys, _OUTPUT), _axes(keys, _WINDOW)
     weights = [outputs // groups, inputs // groups, *window]
-    text = call.problem
     if "g" in keys:
         weights = [groups, *weights] if groups > 1 else weights
         text = (f"g{groups}" if groups > 1 else "") + text.replace(f"g{groups}", "", 1)
@@ -59,18 +72,18 @@ def _convolution(call: Call) -> Problem:
     return Problem(text, [[batch, inputs, *before]], [batch, outputs, *after], weights, [outputs], flops)
 
 
-def _inner_product(call: Call) -> Problem:
-    keys = _keyed(call.problem)
+def _inner_product(text: str, call: Call) -> Problem:
+    keys = _keyed(text)
     batch, outputs, inputs = keys["mb"], keys["oc"], [keys["ic"], *_axes(keys, _INPUT)]
     flops = 2 * batch * outputs * prod(inputs)
-    return Problem(call.problem, [[batch, *inputs]], [batch, outputs], [outputs, *inputs], [outputs], flops)
+    return Problem(text, [[batch, *inputs]], [batch, outputs], [outputs, *inputs], [outputs], flops)
 
 
-def _matmul(call: Call) -> Problem:
-    if ":" in call.problem:
-        text = ":".join(call.problem.split(":")[:2])
+def _matmul(text: str, call: Call) -> Problem:
+    if ":" in text:
+        text = ":".join(text.split(":")[:2])
     else:
-        keys = _keyed(call.problem)
+        keys = _keyed(text)
         batch = f"{keys['b']}x" if "b" in keys else ""
         text = f"{batch}{keys['m']}x{keys['k']}:{batch}{keys['k']}x{keys['n']}"
     source, weights = _shapes(text)
@@ -78,8 +91,8 @@ def _matmul(call: Call) -> Problem:
     return Problem(text, [source], result, weights, weights[-1:], 2 * prod(result) * source[-1])
 
 
-def _rnn(call: Call) -> Problem:
-    keys = _keyed(call.problem)
+def _rnn(text: str, call: Call) -> Problem:
+    keys = _keyed(text)
     hidden, output = (keys["dhc"], keys["dic"]) if "dhc" in keys else (keys["dic"], keys["dic"])
     cells = keys["l"] * (2 if "bidirectional" in call.auxiliary else 1)
     gates = next((count for cell, count in _GATES.items() if cell in call.auxiliary), 1)
@@ -89,20 +102,20 @@ def _rnn(call: Call) -> Problem:
     steps = [keys["t"], keys["mb"]]
     result = [*steps, output * (2 if "_concat" in call.auxiliary else 1)]
     flops = 2 * prod(steps) * weights
-    return Problem(call.problem, [[*steps, keys["slc"]]], result, [weights], [cells * gates * hidden], flops)
+    return Problem(text, [[*steps, keys["slc"]]], result, [weights], [cells * gates * hidden], flops)
 
 
-def _attention(call: Call) -> Problem:
-    query, key, value = _shapes(call.problem)[:3]
+def _attention(text: str, call: Call) -> Problem:
+    query, key, value = _shapes(text)[:3]
     flops = 2 * prod(query[:-1]) * key[-1] * (query[-1] + value[-1])
-    return Problem(call.problem, [query, key, value], [*query[:-1], value[-1]], flops=flops)
+    return Problem(text, [query, key, value], [*query[:-1], value[-1]], flops=flops)
 
 
-def _elementwise(call: Call) -> Problem:
+def _elementwise(text: str, call: Call) -> Problem:
     """One shape in, the same or a resampled one out."""
-    text = call.problem.removeprefix("x")
+    text = text.removeprefix("x")
     if text[0].isdigit():
-        (dims,) = _shapes(text)
+        dims = _dims(text)
         return Problem(text, [dims], dims)
     keys = _keyed(text)
     channels, before = [keys["mb"], keys["ic"]], _axes(keys, _INPUT)
@@ -110,18 +123,18 @@ def _elementwise(call: Call) -> Problem:
     return Problem(text, [channels + before], channels + (_axes(keys, _OUTPUT) or before))
 
 
-def _binary(call: Call) -> Problem:
-    first, second = _shapes(call.problem.partition(" ")[0])[:2]
-    return Problem(call.problem, [first, second], _broadcast(first, second))
+def _binary(text: str, call: Call) -> Problem:
+    first, second = _shapes(text.partition(" ")[0])[:2]
+    return Problem(text, [first, second], _broadcast(first, second))
 
 
-def _reduction(call: Call) -> Problem:
-    source, result = _shapes(call.problem)
-    return Problem(call.problem, [source], result)
+def _reduction(text: str, call: Call) -> Problem:
+    source, result = _shapes(text)
+    return Problem(text, [source], result)
 
 
-def _concat(call: Call) -> Problem:
-    text = call.problem.partition(" ")[0]
+def _concat(text: str, call: Call) -> Problem:
+    text = text.partition(" ")[0]
     sources = _shapes(text)
     result = list(sources[0])
     if len(sources) > 1:
@@ -130,7 +143,7 @@ def _concat(call: Call) -> Problem:
     return Problem(text, sources, result)
 
 
-PROBLEMS: dict[str, Callable[[Call], Problem]] = {
+PROBLEMS: dict[str, Callable[[str, Call], Problem]] = {
     **dict.fromkeys(("convolution", "deconvolution"), _convolution),
     **dict.fromkeys(("matmul", "gemm", "gemm_api"), _matmul),
     **dict.fromkeys(("binary", "prelu"), _binary),

@@ -2,9 +2,23 @@
 
 from sidecar.formats.base import LineReader
 from sidecar.formats.onednn import lines as grammar
-from sidecar.formats.onednn.kernels import kernel_of
+from sidecar.formats.onednn.kernels import Form
 from sidecar.formats.outbox import parse_milliseconds
 from sidecar.records import RuntimeInfo
+
+MAX_FORMS = 512
+MAX_FORM_BYTES = 1024
+
+_forms: dict[bytes, Form] = {}  # by the text before the problem
+
+
+def _remember_form(key: bytes, call: grammar.Call) -> Form:
+    form = Form(call)
+    if len(_forms) >= MAX_FORMS:
+        _forms.clear()
+    if call.runtime == "onednn" and len(key) <= MAX_FORM_BYTES:
+        _forms[key.rpartition(b",")[0]] = form
+    return form
 
 
 class OnednnReader(LineReader):
@@ -19,12 +33,23 @@ class OnednnReader(LineReader):
         for line in lines:
             key, _, time = (line[skip:] if skip else line).rpartition(b",")
             buffer = buffer_of(key)
-            if buffer is None:
+            if buffer is not None:
+                buffer += time
+            elif line.find(grammar.MARKER_END) < 0:
+                rest.append(line)
+            elif not self._read_new_shape(key, time):
                 self._read_unfamiliar(line, rest)
                 skip = self._skip
-            else:
-                buffer += time
         return rest
+
+    def _read_new_shape(self, key: bytes, time: bytes) -> bool:
+        head, _, problem = key.rpartition(b",")
+        form = _forms.get(head)
+        # Anything unusual here may be another line glued on, which `_read_unfamiliar` sorts out.
+        if form is None or problem.endswith(b"_verbose") or not problem.isascii() or len(time) > 16:
+            return False
+        self.out.remember(key, len(key), form.kernel(problem.decode()), form.call.cache).extend(time)
+        return True
 
     def _read_unfamiliar(self, line: bytes, rest: list[bytes]) -> None:
         found = grammar.locate(line)
@@ -55,7 +80,8 @@ class OnednnReader(LineReader):
                 self.out.reject("bad_time")
                 rest.append(line[found.body :])
             elif call:
-                self.out.remember(key, len(key), kernel_of(call), call.cache).extend(time)
+                form = _remember_form(key, call)
+                self.out.remember(key, len(key), form.kernel(call.problem), call.cache).extend(time)
 
     def _hand_on(self, before: bytes, rest: list[bytes]) -> None:
         if grammar.locate(before):

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
 from math import prod
 
 from msgspec import Struct
@@ -50,7 +49,6 @@ class Tensors(Struct, frozen=True, gc=False):
     types: str
 
 
-@lru_cache(maxsize=256)
 def parse_tensors(descriptors: str) -> Tensors | None:
     found: dict[str, list[Tensor]] = {role: [] for role in _ROLES.values()}
     for descriptor in descriptors.split():
