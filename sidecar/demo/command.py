@@ -26,9 +26,7 @@ class Phase(NamedTuple):
 
 
 PHASES = (
-    Phase(
-        "healthy", 15, "Replay of a real recording: a healthy model. A slower run follows within 15 s."
-    ),
+    Phase("healthy", 15, "Replay of a real recording: a healthy model. A slower run follows within 15 s."),
     Phase("avx2", 60, "Replay of a real recording: the same model and traffic, limited to AVX2."),
 )
 

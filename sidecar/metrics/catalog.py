@@ -95,5 +95,16 @@ CATALOG = {
 # Static labels may not take these names: ours, and those that Prometheus or Kubernetes discovery sets.
 RESERVED_LABELS = frozenset(
     {label for spec in CATALOG.values() for label in spec.labels}
-    | {"le", "quantile", "job", "instance", "namespace", "pod", "container", "endpoint", "workload", "revision"}
+    | {
+        "le",
+        "quantile",
+        "job",
+        "instance",
+        "namespace",
+        "pod",
+        "container",
+        "endpoint",
+        "workload",
+        "revision",
+    }
 )

@@ -1,0 +1,63 @@
+PYTHON ?= python3
+BIN := .venv/bin
+TOOLS := $(CURDIR)/.tools
+export PATH := $(PATH):$(TOOLS)/kubernetes/bin
+export RUNTIMES_PYTHON ?= $(TOOLS)/runtimes/bin/python
+export XPROF_PYTHON ?= $(TOOLS)/xprof/bin/python
+export NODE_MODULES ?= $(TOOLS)/node_modules
+export PROMETHEUS_WITH_KUBERNETES ?= $(TOOLS)/prometheus/bin/prometheus
+
+.PHONY: demo test lint tools test-e2e test-cluster bench bench-all soak generate
+
+# These three need only Python and make.
+
+demo: $(BIN)/opwatch
+	$(BIN)/opwatch demo
+
+test: .venv/.tested
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+lint: .venv/.tested
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# The rest need the programs that `make tools` installs, as root on Debian.
+
+tools:
+	.ci/install
+
+test-e2e: .venv/.tested $(RUNTIMES_PYTHON)
+	$(BIN)/pytest -q -m e2e
+
+test-cluster: .venv/.tested
+	tests/cluster/run -q
+
+bench: .venv/.tested
+	$(BIN)/python -m benchmarks.throughput
+
+bench-all: bench $(XPROF_PYTHON)
+	for name in steady commands json_profiles xplane fleet; do $(BIN)/python -m benchmarks.$$name || exit; done
+
+soak: .venv/.tested
+	$(BIN)/python -m benchmarks.soak
+
+generate: .venv/.tested
+	$(BIN)/python -m helm.generate
+
+$(BIN)/opwatch: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/.tested: $(BIN)/opwatch
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@
+
+$(TOOLS)/runtimes/bin/python:
+	$(PYTHON) -m venv $(TOOLS)/runtimes
+	$@ -m pip install -q torch==2.13.0 onnxruntime onnx numpy || { rm $@; false; }
+
+$(TOOLS)/xprof/bin/python:
+	$(PYTHON) -m venv $(TOOLS)/xprof
+	$@ -m pip install -q xprof || { rm $@; false; }

@@ -1,0 +1,10 @@
+{{- if and .Values.rules.enabled (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1/PrometheusRule") (not .Values.print) }}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ include "opwatch.name" . }}
+  labels:
+    {{- include "opwatch.labels" . | nindent 4 }}
+    {{- with .Values.operatorLabels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec: {{- include "opwatch.rules" . | nindent 2 }}
+{{- end }}

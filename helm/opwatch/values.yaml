@@ -1,0 +1,155 @@
+# No image is published. Build one with `docker build .`, push it, and name it here.
+image:
+  repository: opwatch
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of pull secrets, added to the pod.
+  pullSecrets: []
+
+sidecar:
+  # A native sidecar (Kubernetes 1.29+) starts first, stops last and lets Jobs complete. false: a plain container.
+  native: true
+  port: 9810
+  runAsUser: 65532
+  # Request and limit alike, so that the pod can stay Guaranteed. Memory has room for the daemon at its caps
+  # and for the process that reads a profile file (profile_memory_bytes below).
+  cpu: 200m
+  memory: 256Mi
+  # Labels for every series, such as `model: resnet50`.
+  labels: {}
+  # Any key of config.example.toml, but for `sources`.
+  settings:
+    reclaim: true
+    passthrough: true
+    profile_memory_bytes: 134217728
+    # Longer than the scrape interval, and with drain_seconds (5) shorter than the pod's grace period.
+    last_scrape_seconds: 20
+
+volume:
+  # In both containers. The log is verbose.log here; write profile files to this folder too.
+  mountPath: /var/log/opwatch
+  # The pod is evicted above this. Allow for the write rate times the longest outage of the sidecar.
+  sizeLimit: 2Gi
+
+# The inference container, for the named templates and the patch.
+app:
+  # What the patch applies to.
+  workload:
+    kind: Deployment
+    name: model
+  # The container's name.
+  container: app
+  # Its command, which is wrapped so that stdout goes to the log. The container's `args` still follow.
+  command: [python, serve.py]
+  # Switches for oneDNN, under its three names, and MKL. "2" adds kernel creation, for OpwatchCompileChurn.
+  env:
+    ONEDNN_VERBOSE: "1"
+    DNNL_VERBOSE: "1"
+    MKLDNN_VERBOSE: "1"
+    MKL_VERBOSE: "1"
+
+baseline:
+  # A ConfigMap with the key baseline.json, from `opwatch baseline`. Empty: each pod learns its own.
+  configMap: ""
+
+processMemory:
+  # A regular expression for the inference command line. Setting it shares the pod's process namespace.
+  pattern: ""
+
+tls:
+  # A kubernetes.io/tls Secret. With it, set podMonitor.tlsConfig too.
+  secret: ""
+  # Require client certificates signed by that Secret's ca.crt.
+  clientAuth: false
+
+networkPolicy:
+  # Lets only `from` reach the metrics port of the scraped pods in this namespace.
+  enabled: false
+  from:
+    - namespaceSelector:
+        matchLabels:
+          kubernetes.io/metadata.name: monitoring
+  # Policies add up. true leaves every other port open to all; set false if your own policies guard them.
+  allowOtherPorts: true
+
+# A pod that replays a real recording beside the sidecar. Turn it off to install the monitoring alone.
+example:
+  enabled: true
+  # Deployment or Job
+  kind: Deployment
+  replicas: 1
+  # `healthy` or `avx2` (slower), then optionally --seconds=N and --lines-per-second=N.
+  args: [healthy]
+
+# Pods with these labels are scraped. The named templates, the snippet and the patch add them.
+podLabels:
+  opwatch/scrape: "true"
+
+# For the PodMonitor and the PrometheusRule. kube-prometheus-stack selects both by its Helm release's name.
+operatorLabels:
+  release: kube-prometheus-stack
+
+podMonitor:
+  # Made only where the cluster has this kind.
+  enabled: true
+  # Empty means every namespace.
+  namespaces: []
+  interval: 15s
+  # The value of the `job` label.
+  job: opwatch
+  # As in the PodMonitor's own tlsConfig.
+  tlsConfig: {}
+
+dashboards:
+  enabled: true
+  # What Grafana's dashboard sidecar looks for.
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+
+rules:
+  # Made only where the cluster has this kind.
+  enabled: true
+  interval: 30s
+  # The window of every rate: at least four scrape intervals.
+  window: 5m
+  # Longer than the window, so that no single spike can last through it.
+  for: 10m
+  # Where you publish docs/runbook.md. The alert's name is appended, in lower case.
+  runbookUrl: docs/runbook.md#
+  # Added to every alert.
+  labels: {}
+  # Names of alerts to leave out.
+  disabled: []
+  # Severities by alert name, in place of the defaults.
+  severity: {}
+  slowdown:
+    # Time over expected time, shape by shape.
+    ratio: 1.3
+    # One op fires only if it costs the workload this share of its expected time.
+    minLostShare: 0.25
+    # Expected op seconds per second below which a pod or workload counts as idle.
+    minBusy: 0.001
+  rollout:
+    # How long earlier revisions are remembered, and so how long the alert can fire after a rollout.
+    lookback: 6h
+  report:
+    # How long a slow report keeps its alert firing.
+    maxAgeSeconds: 3600
+  referenceKernels:
+    share: 0.1
+  compileChurn:
+    # Creation time as a share of op time.
+    share: 0.1
+  memoryGrowth:
+    # Fires on this much growth in each of two periods in a row.
+    ratio: 1.1
+    periodSeconds: 3600
+  noRecords:
+    seconds: 1800
+  lag:
+    bytes: 67108864
+
+# For `helm template` only: print `patch`, `snippet` or `rules` instead of the release. See helm/plain.
+print: ""

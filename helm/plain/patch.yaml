@@ -1,0 +1,109 @@
+# Made by `make generate` from the chart in helm/opwatch.
+# A strategic merge patch for a Deployment, StatefulSet or DaemonSet.
+# Set the workload's kind and name, the inference container's name, and its own command
+# after the first four items of `command`.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: "model"
+spec:
+  template:
+    metadata:
+      labels:
+        opwatch/scrape: "true"
+    spec:
+      initContainers:
+        - name: opwatch
+          image: "opwatch:0.1.0"
+          imagePullPolicy: IfNotPresent
+          restartPolicy: Always
+          args:
+            - serve
+          env:
+            - name: OPWATCH_LAST_SCRAPE_SECONDS
+              value: "20"
+            - name: OPWATCH_LISTEN
+              value: ":9810"
+            - name: OPWATCH_PASSTHROUGH
+              value: "true"
+            - name: OPWATCH_PATHS
+              value: "/var/log/opwatch"
+            - name: OPWATCH_PROFILE_MEMORY_BYTES
+              value: "134217728"
+            - name: OPWATCH_RECLAIM
+              value: "true"
+            - name: OPWATCH_STATE_DIR
+              value: "/var/lib/opwatch"
+          ports:
+            - name: opwatch
+              containerPort: 9810
+          lifecycle:
+            postStart:
+              exec:
+                # Reclaiming needs write access, whatever user the application runs as.
+                command: [sh, -c, 'umask 0; touch -a "$0" || true', "/var/log/opwatch/verbose.log"]
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: opwatch
+              scheme: HTTP
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
+          resources:
+            requests:
+              cpu: "200m"
+              memory: "256Mi"
+            limits:
+              cpu: "200m"
+              memory: "256Mi"
+          securityContext:
+            runAsUser: 65532
+            runAsGroup: 65532
+            runAsNonRoot: true
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
+            seccompProfile:
+              type: RuntimeDefault
+          volumeMounts:
+            - name: opwatch-logs
+              mountPath: "/var/log/opwatch"
+            - name: opwatch-state
+              mountPath: /var/lib/opwatch
+            # Kubernetes adds the pod's API token to each container that has nothing mounted here.
+            - name: opwatch-no-token
+              mountPath: /var/run/secrets/kubernetes.io/serviceaccount
+              readOnly: true
+      containers:
+        - name: "app"
+          command:
+            - sh
+            - -c
+            - '(umask 0; : >>"$0"); exec "$@" >>"$0"'
+            - "/var/log/opwatch/verbose.log"
+            - python
+            - serve.py
+          env:
+            - name: DNNL_VERBOSE
+              value: "1"
+            - name: MKLDNN_VERBOSE
+              value: "1"
+            - name: MKL_VERBOSE
+              value: "1"
+            - name: ONEDNN_VERBOSE
+              value: "1"
+          volumeMounts:
+            - name: opwatch-logs
+              mountPath: "/var/log/opwatch"
+      volumes:
+        - name: opwatch-logs
+          emptyDir:
+            sizeLimit: "2Gi"
+        - name: opwatch-state
+          emptyDir:
+            sizeLimit: 256Mi
+        - name: opwatch-no-token
+          emptyDir:
+            sizeLimit: 1Mi

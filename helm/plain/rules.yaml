@@ -1,0 +1,240 @@
+# Made by `make generate` from the chart in helm/opwatch.
+# A rule file for Prometheus. Rollout and peer alerts need the target labels of docs/alerts.md.
+groups:
+  - name: opwatch-slowdown
+    interval: 30s
+    rules:
+      - record: workload_op:inference_op_compared_seconds:rate
+        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op) (rate(inference_op_compared_seconds_total[5m]))
+      - record: workload_op:inference_op_expected_seconds:rate
+        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op) (rate(inference_op_expected_seconds_total[5m]))
+      - alert: OpwatchSlowdown
+        expr: |-
+          (
+            workload_op:inference_op_compared_seconds:rate / workload_op:inference_op_expected_seconds:rate > 1.3
+            and workload_op:inference_op_compared_seconds:rate - workload_op:inference_op_expected_seconds:rate
+              > on (cluster, job, namespace, workload, source) group_left () 0.25 * (sum by (cluster, job, namespace, workload, source) (workload_op:inference_op_expected_seconds:rate) > 0.001)
+          )
+          or on (cluster, job, namespace, workload, source)
+          sum by (cluster, job, namespace, workload, source) (workload_op:inference_op_compared_seconds:rate)
+            / (sum by (cluster, job, namespace, workload, source) (workload_op:inference_op_expected_seconds:rate) > 0.001) > 1.3
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Ops take longer than their baseline, shape by shape."
+          description: "{{ or $labels.op \"The model\" }} in {{ $labels.namespace }}/{{ or $labels.workload $labels.job }} takes {{ $value | printf \"%.2f\" }} times as long as its baseline."
+          runbook_url: "docs/runbook.md#opwatchslowdown"
+      - alert: OpwatchReportSlowdown
+        expr: |-
+          (
+            (
+              inference_report_op_slowdown_ratio > 1.3
+              and inference_report_op_self_time_ratio * (1 - 1 / inference_report_op_slowdown_ratio) > 0.25 / (1 + 0.25)
+            )
+            or on (cluster, job, namespace, workload, source, pod, instance, runtime) inference_report_slowdown_ratio > 1.3
+          )
+          and on (cluster, job, namespace, workload, source, pod, instance, runtime) time() - inference_report_timestamp_seconds < 3600
+        for: 0s
+        labels:
+          severity: warning
+        annotations:
+          summary: "The latest report or profile is slower than its baseline."
+          description: "{{ or $labels.op \"The model\" }} in the latest {{ $labels.runtime }} report of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} takes {{ $value | printf \"%.2f\" }} times as long as its baseline."
+          runbook_url: "docs/runbook.md#opwatchreportslowdown"
+
+  - name: opwatch-kernels
+    interval: 30s
+    rules:
+      - record: revision_kernel:inference_kernel_seconds:rate
+        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) (rate(inference_kernel_seconds_total[5m]))
+      - record: revision_kernel:inference_kernel_executions:rate
+        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) (rate(inference_kernel_executions_total[5m]))
+      - record: revision:process_start_time_seconds:min
+        expr: min by (cluster, job, namespace, workload, revision) (process_start_time_seconds{job="opwatch"})
+      # One series for each workload: the revision that appeared last.
+      - record: revision:process_start_time_seconds:newest
+        expr: topk by (cluster, job, namespace, workload) (1, min_over_time(revision:process_start_time_seconds:min[6h]))
+      - record: workload_kernel:inference_kernel_seconds:earlier_mean
+        expr: |-
+          sum by (cluster, job, namespace, workload, source, runtime, device, op, kernel) (
+            sum_over_time(revision_kernel:inference_kernel_seconds:rate[6h])
+            unless on (cluster, job, namespace, workload, revision) revision:process_start_time_seconds:newest
+          )
+          / (sum by (cluster, job, namespace, workload, source, runtime, device, op, kernel) (
+            sum_over_time(revision_kernel:inference_kernel_executions:rate[6h])
+            unless on (cluster, job, namespace, workload, revision) revision:process_start_time_seconds:newest
+          ) > 1)
+          > 5e-6
+      - record: workload_op:inference_kernel_seconds:newest_rate
+        expr: |-
+          sum by (cluster, job, namespace, workload, source, runtime, device, op) (
+            revision_kernel:inference_kernel_seconds:rate
+            and on (cluster, job, namespace, workload, revision) revision:process_start_time_seconds:newest
+            and on (cluster, job, namespace, workload, source, runtime, device, op, kernel) workload_kernel:inference_kernel_seconds:earlier_mean
+          )
+      - record: workload_op:inference_kernel_seconds:newest_expected_rate
+        expr: |-
+          sum by (cluster, job, namespace, workload, source, runtime, device, op) (
+            (revision_kernel:inference_kernel_executions:rate and on (cluster, job, namespace, workload, revision) revision:process_start_time_seconds:newest)
+            * on (cluster, job, namespace, workload, source, runtime, device, op, kernel) workload_kernel:inference_kernel_seconds:earlier_mean
+          )
+      - alert: OpwatchRolloutSlowdown
+        expr: |-
+          (
+            workload_op:inference_kernel_seconds:newest_rate / workload_op:inference_kernel_seconds:newest_expected_rate > 1.3
+            and workload_op:inference_kernel_seconds:newest_rate - workload_op:inference_kernel_seconds:newest_expected_rate
+              > on (cluster, job, namespace, workload, source) group_left () 0.25 * (sum by (cluster, job, namespace, workload, source) (workload_op:inference_kernel_seconds:newest_expected_rate) > 0.001)
+          )
+          or on (cluster, job, namespace, workload, source)
+          sum by (cluster, job, namespace, workload, source) (workload_op:inference_kernel_seconds:newest_rate)
+            / (sum by (cluster, job, namespace, workload, source) (workload_op:inference_kernel_seconds:newest_expected_rate) > 0.001) > 1.3
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The newest revision is slower than earlier ones, shape by shape."
+          description: "{{ or $labels.op \"The model\" }} in {{ $labels.namespace }}/{{ or $labels.workload $labels.job }} takes {{ $value | printf \"%.2f\" }} times as long as before the rollout."
+          runbook_url: "docs/runbook.md#opwatchrolloutslowdown"
+      # The lower third, not the median, so that one slow pod of two still stands out.
+      - record: revision_kernel:inference_kernel_seconds:peer_mean
+        expr: |-
+          quantile by (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) (
+            0.33, rate(inference_kernel_seconds_total[5m]) / (rate(inference_kernel_executions_total[5m]) > 0.1)
+          ) > 5e-6
+      - record: pod:inference_kernel_seconds:peer_compared_rate
+        expr: |-
+          sum by (cluster, job, namespace, workload, source, pod, instance) (
+            rate(inference_kernel_seconds_total[5m])
+            and on (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) revision_kernel:inference_kernel_seconds:peer_mean
+          )
+      - record: pod:inference_kernel_seconds:peer_expected_rate
+        expr: |-
+          sum by (cluster, job, namespace, workload, source, pod, instance) (
+            rate(inference_kernel_executions_total[5m])
+            * on (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) group_left () revision_kernel:inference_kernel_seconds:peer_mean
+          )
+      - alert: OpwatchPodSlowerThanPeers
+        expr: |-
+          pod:inference_kernel_seconds:peer_compared_rate
+          / (pod:inference_kernel_seconds:peer_expected_rate > 0.001)
+          > 1.3
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "One pod is slower than the others of its revision, shape by shape."
+          description: "{{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} takes {{ $value | printf \"%.2f\" }} times as long as its peers."
+          runbook_url: "docs/runbook.md#opwatchpodslowerthanpeers"
+
+  - name: opwatch-causes
+    interval: 30s
+    rules:
+      - record: workload:inference_op_self_seconds:rate
+        expr: sum by (cluster, job, namespace, workload, source) (rate(inference_op_self_seconds_total{runtime!="onednn_graph"}[5m]))
+      - alert: OpwatchReferenceKernels
+        expr: |-
+          sum by (cluster, job, namespace, workload, source, runtime, device, op) (rate(inference_op_self_seconds_total{runtime="onednn", impl=~"(.*[:_+])?ref([:_+].*)?"}[5m]))
+          / on (cluster, job, namespace, workload, source) group_left () (workload:inference_op_self_seconds:rate > 0.001)
+          > 0.1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Much time goes to unoptimised reference kernels."
+          description: "{{ or $labels.op \"The model\" }} in {{ $labels.namespace }}/{{ or $labels.workload $labels.job }} spends {{ $value | humanizePercentage }} of all op time in a reference kernel."
+          runbook_url: "docs/runbook.md#opwatchreferencekernels"
+      - alert: OpwatchCompileChurn
+        expr: |-
+          sum by (cluster, job, namespace, workload, source) (rate(inference_op_compile_seconds_total{runtime!="onednn_graph"}[5m]))
+          / (workload:inference_op_self_seconds:rate > 0.001)
+          > 0.1
+          and sum by (cluster, job, namespace, workload, source) (rate(inference_op_compiles_total{cache!="hit"}[5m])) > 0.1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Kernels are being created all the time."
+          description: "{{ $labels.namespace }}/{{ or $labels.workload $labels.job }} spends {{ $value | humanizePercentage }} as much time creating kernels as running them."
+          runbook_url: "docs/runbook.md#opwatchcompilechurn"
+      - alert: OpwatchMemoryGrowth
+        expr: |-
+          (
+            min_over_time(inference_process_resident_bytes[900s]) > 1.1 * min_over_time(inference_process_resident_bytes[900s] offset 3600s)
+            and min_over_time(inference_process_resident_bytes[900s] offset 3600s) > 1.1 * min_over_time(inference_process_resident_bytes[900s] offset 7200s)
+          ) or (
+            min_over_time(inference_allocator_bytes{kind=~"in_use|allocated"}[900s]) > 1.1 * min_over_time(inference_allocator_bytes{kind=~"in_use|allocated"}[900s] offset 3600s)
+            and min_over_time(inference_allocator_bytes{kind=~"in_use|allocated"}[900s] offset 3600s) > 1.1 * min_over_time(inference_allocator_bytes{kind=~"in_use|allocated"}[900s] offset 7200s)
+          )
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Inference memory keeps growing."
+          description: "{{ or $labels.allocator \"Resident memory\" }} of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} has grown twice in a row, to {{ $value | humanize1024 }}B."
+          runbook_url: "docs/runbook.md#opwatchmemorygrowth"
+
+  - name: opwatch-health
+    interval: 30s
+    rules:
+      - alert: OpwatchDown
+        expr: |-
+          up{job="opwatch"} == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A sidecar cannot be scraped."
+          description: "The sidecar of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} does not answer. If it is not running, the pod is out of service and its log volume is filling."
+          runbook_url: "docs/runbook.md#opwatchdown"
+      - alert: OpwatchNoRecords
+        expr: |-
+          rate(opwatch_lines_read_total[5m]) > 0
+          and time() - opwatch_last_record_timestamp_seconds > 1800
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Lines arrive, but none holds an op timing."
+          description: "Source {{ $labels.source }} of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} reads {{ $value | humanize }} lines a second and recognises none."
+          runbook_url: "docs/runbook.md#opwatchnorecords"
+      - alert: OpwatchLagging
+        expr: |-
+          opwatch_lag_bytes > 67108864
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A sidecar does not keep up with its input."
+          description: "Source {{ $labels.source }} of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} is {{ $value | humanize1024 }}B behind."
+          runbook_url: "docs/runbook.md#opwatchlagging"
+      - alert: OpwatchSeriesOverflow
+        expr: |-
+          rate(opwatch_series_overflow_total[5m]) > 0
+        for: 10m
+        labels:
+          severity: info
+        annotations:
+          summary: "New ops are being folded into __other__."
+          description: "Source {{ $labels.source }} of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} is at its series cap. Totals are still right."
+          runbook_url: "docs/runbook.md#opwatchseriesoverflow"
+      - alert: OpwatchReclaimFailing
+        expr: |-
+          increase(opwatch_reclaim_errors_total[5m]) > 0
+        for: 0s
+        labels:
+          severity: critical
+        annotations:
+          summary: "Disk space cannot be reclaimed."
+          description: "The log volume of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} is filling, and the pod is evicted at its limit."
+          runbook_url: "docs/runbook.md#opwatchreclaimfailing"
+      - alert: OpwatchStateNotSaved
+        expr: |-
+          increase(opwatch_state_errors_total{operation="save"}[5m]) > 2
+        for: 0s
+        labels:
+          severity: critical
+        annotations:
+          summary: "The state cannot be saved."
+          description: "{{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} reclaims no disk space while it cannot save, and would count from zero after a restart."
+          runbook_url: "docs/runbook.md#opwatchstatenotsaved"

@@ -1,0 +1,4 @@
+opwatch:
+  example: {enabled: false}
+  sidecar:
+    labels: {model: resnet50}
