@@ -188,6 +188,15 @@ def test_a_small_loss_counts_only_with_a_visible_cause(compare):
     assert compare(old, (line(10) + line(2, op="eltwise", impl="other")) * 50)[0] == 1
 
 
+def test_page_faults_could_explain_a_slower_copy_but_not_a_far_slower_one(compare):
+    old, paged, broken = (
+        (line(2) + line(time, op="eltwise", shape="8x48x32x32")) * 50 for time in (0.4, 1.3, 5)
+    )
+    code, result = compare(old, paged)
+    assert (code, result["ops"][0]["causes"]) == (0, ["perhaps page faults on fresh memory"])
+    assert compare(old, broken)[0] == 1
+
+
 def test_causes(compare):
     def banner(version, threads):
         facts = [f"oneDNN v{version} (commit N/A)", f"cpu,runtime:TBB,nthr:{threads}"]

@@ -5,9 +5,9 @@ groups:
     interval: 30s
     rules:
       - record: workload_op:inference_op_compared_seconds:rate
-        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op) (rate(inference_op_compared_seconds_total[5m]))
+        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op) (rate(inference_op_compared_seconds_total{op!~"reorder|eltwise|binary|concat|sum"}[5m]))
       - record: workload_op:inference_op_expected_seconds:rate
-        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op) (rate(inference_op_expected_seconds_total[5m]))
+        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op) (rate(inference_op_expected_seconds_total{op!~"reorder|eltwise|binary|concat|sum"}[5m]))
       - alert: OpwatchSlowdown
         expr: |-
           (
@@ -47,9 +47,9 @@ groups:
     interval: 30s
     rules:
       - record: revision_kernel:inference_kernel_seconds:rate
-        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) (rate(inference_kernel_seconds_total[5m]))
+        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) (rate(inference_kernel_seconds_total{op!~"reorder|eltwise|binary|concat|sum"}[5m]))
       - record: revision_kernel:inference_kernel_executions:rate
-        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) (rate(inference_kernel_executions_total[5m]))
+        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) (rate(inference_kernel_executions_total{op!~"reorder|eltwise|binary|concat|sum"}[5m]))
       - record: revision:process_start_time_seconds:min
         expr: min by (cluster, job, namespace, workload, revision) (process_start_time_seconds{job="opwatch"})
       # One series for each workload: the revision that appeared last.
@@ -100,18 +100,18 @@ groups:
       - record: revision_kernel:inference_kernel_seconds:peer_mean
         expr: |-
           quantile by (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) (
-            0.33, rate(inference_kernel_seconds_total[5m]) / (rate(inference_kernel_executions_total[5m]) > 0.1)
+            0.33, rate(inference_kernel_seconds_total{op!~"reorder|eltwise|binary|concat|sum"}[5m]) / (rate(inference_kernel_executions_total{op!~"reorder|eltwise|binary|concat|sum"}[5m]) > 0.1)
           ) > 5e-6
       - record: pod:inference_kernel_seconds:peer_compared_rate
         expr: |-
           sum by (cluster, job, namespace, workload, source, pod, instance) (
-            rate(inference_kernel_seconds_total[5m])
+            rate(inference_kernel_seconds_total{op!~"reorder|eltwise|binary|concat|sum"}[5m])
             and on (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) revision_kernel:inference_kernel_seconds:peer_mean
           )
       - record: pod:inference_kernel_seconds:peer_expected_rate
         expr: |-
           sum by (cluster, job, namespace, workload, source, pod, instance) (
-            rate(inference_kernel_executions_total[5m])
+            rate(inference_kernel_executions_total{op!~"reorder|eltwise|binary|concat|sum"}[5m])
             * on (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) group_left () revision_kernel:inference_kernel_seconds:peer_mean
           )
       - alert: OpwatchPodSlowerThanPeers

@@ -32,6 +32,7 @@ class KernelBaseline(Struct, omit_defaults=True):
     seconds: Seconds = 0  # and their time, untrimmed
     stdev_seconds: Seconds | None = None  # unknown for reports of means
     fastest_seconds: Seconds | None = None
+    moved_bytes: Annotated[float, Meta(ge=0)] = 0  # by a oneDNN kernel on a CPU that computes next to nothing
     impl: str = ""
     tick_seconds: Seconds = 1e-6
 
@@ -133,6 +134,7 @@ def _entry(totals: KernelTotals) -> KernelBaseline:
         _rounded(totals.seconds),
         stdev,
         None if stdev is None else _rounded(totals.learned_fastest),
+        kernel.tensor_bytes if (kernel.runtime, kernel.device, kernel.flops) == ("onednn", "cpu", 0) else 0,
         " and ".join(totals.impls) or kernel.impl,
         kernel.tick_seconds,
     )

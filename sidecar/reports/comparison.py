@@ -15,6 +15,8 @@ from sidecar.metrics.kernels import MIN_TICKS, WARM_UP_EXECUTIONS
 MIN_SAMPLES = 3
 # New reorders are lost time only if the rest of the work is the same; otherwise they came with new shapes.
 SAME_WORK = 0.9
+# About 3 us for each page of output, as measured in a virtual machine.
+PAGE_FAULT_SECONDS_PER_BYTE = 0.4e-9
 
 _REFERENCE = re.compile(r"(^|[:_+ ])ref($|[:_+ ])")
 
@@ -41,6 +43,7 @@ class Change(Struct, kw_only=True):
     expected_seconds: float = 0
     noise_seconds: float = 0  # one standard error of lost_seconds
     sure_lost_seconds: float = 0  # what even the fastest executions lose
+    paging_seconds: float = 0  # how much of the loss fresh memory pages could explain
     share: float = 0
     causes: list[str] = []
 
@@ -73,6 +76,8 @@ def compare(old: Baseline, new: Baseline, thresholds: Thresholds) -> Comparison:
         explained = bool(change.causes) or _runs_differently(old, new, change.runtime)
         if change.verdict == "slower" and not _beyond_chance(change, explained, expected, thresholds):
             change.verdict = "unsure"
+            if change.paging_seconds > change.lost_seconds / 2 and not change.causes:
+                change.causes = ["perhaps page faults on fresh memory"]
     slower = [change for change in (*ops, *kernels) if change.verdict == "slower"]
     slower = [change for change in slower if change.kernel is None] or slower
     result = Comparison(
@@ -111,6 +116,7 @@ def _fastest(entry: KernelBaseline) -> float:
 
 def _kernel_change(was: KernelBaseline, now: KernelBaseline) -> Change:
     errors = [(side.stdev_seconds or 0) / math.sqrt(side.samples or 1) for side in (was, now)]
+    paging = max(0, min(now.mean_seconds - was.mean_seconds, now.moved_bytes * PAGE_FAULT_SECONDS_PER_BYTE))
     causes = []
     if was.impl != now.impl:
         fell_back = _REFERENCE.search(now.impl) and not _REFERENCE.search(was.impl)
@@ -125,6 +131,7 @@ def _kernel_change(was: KernelBaseline, now: KernelBaseline) -> Change:
         expected_seconds=max(was.mean_seconds, was.tick_seconds) * now.executions,
         noise_seconds=math.hypot(*errors) * now.executions,
         sure_lost_seconds=(_fastest(now) - _fastest(was)) * now.executions,
+        paging_seconds=paging * now.executions,
         causes=causes,
     )
 
@@ -170,6 +177,7 @@ def _by_op(kernels: list[Change]) -> list[Change]:
             expected_seconds=sum(kernel.expected_seconds for kernel in group),
             noise_seconds=math.hypot(*(kernel.noise_seconds for kernel in group)),
             sure_lost_seconds=sum(kernel.sure_lost_seconds for kernel in group),
+            paging_seconds=sum(kernel.paging_seconds for kernel in group),
             causes=list(dict.fromkeys(cause for kernel in group for cause in kernel.causes))[:2],
         )
         for (runtime, device, op), group in groups.items()
@@ -192,12 +200,14 @@ def _beyond_chance(change: Change, explained: bool, expected_seconds: float, thr
     """Two runs of one program differ by more than the noise within each.
 
     The allocator decides, per process, which kernels write to fresh pages, and such a kernel can take
-    several times as long throughout. So a change with no visible cause must cost the whole run much.
+    several times as long throughout. So a change with no visible cause must cost the whole run much,
+    beyond what page faults could explain in kernels that only move data.
     """
     if explained:
         return change.kernel is None or change.lost_seconds >= thresholds.min_share * expected_seconds
     enough = thresholds.min_loss * expected_seconds
-    return change.sure_lost_seconds >= enough or change.lost_seconds >= 4 * enough
+    sure, likely = (lost - change.paging_seconds for lost in (change.sure_lost_seconds, change.lost_seconds))
+    return sure >= enough or likely >= 4 * enough
 
 
 def _runs_differently(old: Baseline, new: Baseline, runtime: str) -> bool:

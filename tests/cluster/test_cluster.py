@@ -142,8 +142,8 @@ def test_a_plain_container_with_tls_a_pinned_baseline_process_memory_and_a_profi
     cluster.kubectl(
         "create", "configmap", "pinned", f"--from-file=baseline.json={DATA}/stored/baseline-v1.json"
     )
-    values = "sidecar.native=false,tls.secret=tls,tls.clientAuth=true,baseline.configMap=pinned,example.args={avx2}"
-    values += ",processMemory.pattern=demo.replay"
+    values = "sidecar.native=false,tls.secret=tls,tls.clientAuth=true,baseline.configMap=pinned"
+    values += ",example.args={avx2},processMemory.pattern=demo.replay"
     cluster.helm("install", "options", CHART, "--set", values, "--wait", "--timeout", "120s")
     running = release_pod(cluster, "options")
     write = [

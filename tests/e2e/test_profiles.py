@@ -44,8 +44,8 @@ def test_onnxruntime(serve, folder):
     # Everything else runs inside the loop. A self time that rounding takes below zero is kept at zero.
     assert scrape.seconds == pytest.approx(seconds["Loop"] + seconds["Softmax"], rel=0.01)
     assert scrape.by("kernel", "inference_kernel_executions_total", op="Softmax") == {
-        "softmax f32[8x64]": 40,
-        "softmax f32[32x64]": 40,
+        "softmax f32[8x64]->f32[8x64]": 40,
+        "softmax f32[32x64]->f32[32x64]": 40,
     }
     assert scrape.sum("inference_op_tensor_bytes_total", op="Softmax") == 40 * (8 + 32) * 64 * 4 * 2
     assert scrape.sum("inference_allocator_bytes", kind="peak") > 0

@@ -114,6 +114,7 @@ CASES = {
     "slower kernels and smaller batches": (pod(after(30, 1, 1.9), after(30, 0.5, 0)), "OpwatchSlowdown"),
     "every op a little slower": (many_ops, "OpwatchSlowdown"),
     "a trivial op slower": (pod() + pod(after(30, 1, 3), calls=always(10), op="relu"), None),
+    "page faults in a reorder": (pod() + pod(after(30, 1, 3), op="reorder"), None),
     "bigger batches": (pod(large=after(30, 0.1, 0.9)) + pod(pod="b"), None),
     "idle": (pod(calls=after(30, 1000, 0)) + pod(pod="b"), None),
     "nearly idle and cold": (pod(after(30, 1, 3), calls=after(30, 1000, 1)), None),

@@ -3,6 +3,7 @@
 {{- define "opwatch.rules" -}}
 {{- $r := .Values.rules }}
 {{- $w := printf "[%s]" $r.window }}
+{{- $judged := printf "{op!~%q}%s" ($r.slowdown.ignoreOps | default "__none__") $w }}
 {{- $job := printf "job=%q" .Values.podMonitor.job }}
 {{- $workload := "cluster, job, namespace, workload" }}
 {{- $source := printf "%s, source" $workload }}
@@ -18,9 +19,9 @@ groups:
     interval: {{ $r.interval }}
     rules:
       - record: workload_op:inference_op_compared_seconds:rate
-        expr: sum by ({{ $op }}) (rate(inference_op_compared_seconds_total{{ $w }}))
+        expr: sum by ({{ $op }}) (rate(inference_op_compared_seconds_total{{ $judged }}))
       - record: workload_op:inference_op_expected_seconds:rate
-        expr: sum by ({{ $op }}) (rate(inference_op_expected_seconds_total{{ $w }}))
+        expr: sum by ({{ $op }}) (rate(inference_op_expected_seconds_total{{ $judged }}))
       {{- include "opwatch.alert" (list . "OpwatchSlowdown" "critical" $r.for
         (include "opwatch.slower" (list . $source "workload_op:inference_op_compared_seconds:rate" "workload_op:inference_op_expected_seconds:rate"))
         "Ops take longer than their baseline, shape by shape."
@@ -41,9 +42,9 @@ and on (%[3]s, runtime) time() - inference_report_timestamp_seconds < %[4]d` $r.
     interval: {{ $r.interval }}
     rules:
       - record: revision_kernel:inference_kernel_seconds:rate
-        expr: sum by ({{ $kernel }}, revision) (rate(inference_kernel_seconds_total{{ $w }}))
+        expr: sum by ({{ $kernel }}, revision) (rate(inference_kernel_seconds_total{{ $judged }}))
       - record: revision_kernel:inference_kernel_executions:rate
-        expr: sum by ({{ $kernel }}, revision) (rate(inference_kernel_executions_total{{ $w }}))
+        expr: sum by ({{ $kernel }}, revision) (rate(inference_kernel_executions_total{{ $judged }}))
       - record: revision:process_start_time_seconds:min
         expr: min by ({{ $workload }}, revision) (process_start_time_seconds{ {{- $job -}} })
       # One series for each workload: the revision that appeared last.
@@ -81,18 +82,18 @@ and on (%[3]s, runtime) time() - inference_report_timestamp_seconds < %[4]d` $r.
       - record: revision_kernel:inference_kernel_seconds:peer_mean
         expr: |-
           quantile by ({{ $kernel }}, revision) (
-            0.33, rate(inference_kernel_seconds_total{{ $w }}) / (rate(inference_kernel_executions_total{{ $w }}) > 0.1)
+            0.33, rate(inference_kernel_seconds_total{{ $judged }}) / (rate(inference_kernel_executions_total{{ $judged }}) > 0.1)
           ) > 5e-6
       - record: pod:inference_kernel_seconds:peer_compared_rate
         expr: |-
           sum by ({{ $pod }}) (
-            rate(inference_kernel_seconds_total{{ $w }})
+            rate(inference_kernel_seconds_total{{ $judged }})
             and on ({{ $kernel }}, revision) revision_kernel:inference_kernel_seconds:peer_mean
           )
       - record: pod:inference_kernel_seconds:peer_expected_rate
         expr: |-
           sum by ({{ $pod }}) (
-            rate(inference_kernel_executions_total{{ $w }})
+            rate(inference_kernel_executions_total{{ $judged }})
             * on ({{ $kernel }}, revision) group_left () revision_kernel:inference_kernel_seconds:peer_mean
           )
       {{- include "opwatch.alert" (list . "OpwatchPodSlowerThanPeers" "warning" $r.for

@@ -1,0 +1,120 @@
+"""Every format through every command, at a tiny size, a usual one and ten times that."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import processes, workloads
+from tests.support import DATA, OPWATCH, wait_for
+
+USUAL_MB = 20
+SIZES_MB = (0.1, USUAL_MB, 10 * USUAL_MB)
+
+
+def text(workload):
+    def build(path, size):
+        with path.open("wb") as file:
+            for line in workload():
+                if (size := size - file.write(line)) <= 0:
+                    break
+
+    return build
+
+
+def trace(name):
+    """The recording's events again and again, each round later than the last."""
+
+    def build(path, size):
+        content = json.loads((DATA / name).read_text())
+        events = content["traceEvents"] if isinstance(content, dict) else content
+        events = [event for event in events if event.get("ph") == "X"]
+        span = max(event["ts"] + event["dur"] for event in events) - min(event["ts"] for event in events) + 1
+        ends = (
+            ('{"schemaVersion": 1, "traceEvents": [\n', "\n]}")
+            if isinstance(content, dict)
+            else ("[\n", "\n]")
+        )
+        with path.open("w") as file:
+            file.write(ends[0])
+            for round in range(sys.maxsize):
+                later = (json.dumps(event | {"ts": round * span + event["ts"]}) for event in events)
+                file.write(",\n" * (round > 0) + ",\n".join(later))
+                if file.tell() >= size:
+                    break
+            file.write(ends[1])
+
+    return build
+
+
+def planes(path, size):
+    """Protobuf messages can be joined end to end: the planes of each are all read."""
+    content = (DATA / "xplane/tf-savedmodel-cnn.xplane.pb").read_bytes()
+    path.write_bytes(content * int(size // len(content) + 1))
+
+
+FORMATS = {
+    "oneDNN": text(workloads.timestamps),
+    "MKL": text(workloads.mkl),
+    "SameDiff": text(workloads.samediff),
+    "PPL.nn": text(workloads.repeated("pplnn/default_color.log")),
+    "libnd4j graph": text(workloads.repeated("nd4j/graph_two_reports.log")),
+    "benchdnn": text(workloads.repeated("benchdnn/v3.11-three-drivers.log")),
+    "ONNX Runtime": trace("onnxruntime/cnn.json"),
+    "PyTorch": trace("pytorch/cnn-memory-shapes-flops.json"),
+    "xplane": planes,
+}
+
+
+def command(*arguments):
+    # Through a fresh small process: a child's peak RSS starts at its parent's.
+    script = (
+        "import os,sys;p=os.spawnv(1,sys.argv[1],sys.argv[1:]);_,s,u=os.wait4(p,0);print(s,u[0]+u[1],u[2])"
+    )
+    result = subprocess.run(
+        [sys.executable, "-Sc", script, *OPWATCH, *arguments, "-o", os.devnull], capture_output=True
+    )
+    status, seconds, rss_kib = result.stdout.split()
+    assert status == b"0" or not result.stderr, result.stderr  # a tiny file is too short to compare
+    return float(seconds), int(rss_kib) * 1024 / 1e6
+
+
+def serve(path):
+    """CPU time includes the child that reads a profile; RSS is the daemon's alone."""
+    with tempfile.TemporaryDirectory() as folder, processes.opwatch(Path(folder), path) as reader:
+        reader.until_idle()
+        children = Path(f"/proc/{reader.pid}/task/{reader.pid}/children")
+        wait_for(
+            lambda: not children.read_text() and 'opwatch_lag_bytes{source="default"} 0.0' in reader.scrape(),
+            300,
+        )
+        ticks = sum(map(int, Path(f"/proc/{reader.pid}/stat").read_text().split()[15:17]))
+        return processes.cpu_seconds(reader.pid) + ticks / os.sysconf("SC_CLK_TCK"), processes.peak_rss_mb(
+            reader.pid
+        )
+
+
+def main():
+    row = processes.table("Format", "Command", *(f"{size:g} MB" for size in SIZES_MB), "Growth")
+    for name, build in FORMATS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            paths = [Path(folder, f"{size}") for size in SIZES_MB]
+            for path, size in zip(paths, SIZES_MB, strict=True):
+                build(path, size * 1e6)
+            runs = {
+                "serve": serve,
+                "report": lambda path: command("report", path),
+                "compare": lambda path: command("compare", path, path),
+            }
+            if name in ("oneDNN", "MKL"):
+                runs["timeline"] = lambda path: command("timeline", path)
+            for title, run in runs.items():
+                results = [run(path) for path in paths]
+                cells = [f"{result[0]:.2f} s, {result[1]:.0f} MB" for result in results]
+                row(name, title, *cells, f"{results[2][0] / results[1][0]:.1f}x")
+
+
+if __name__ == "__main__":
+    main()
