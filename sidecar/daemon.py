@@ -152,6 +152,8 @@ class Daemon:
             pid=os.getpid(),
         )
         for source in self._sources:
-            waiting = "" if matched[source.name] else "; waiting for them to appear"
-            message = f"{matched[source.name]} files matched{waiting}"
+            files = matched[source.name]
+            message = (
+                f"{files} {'file' if files == 1 else 'files'} matched{'' if files else '; waiting for one'}"
+            )
             log.info(message, source=source.name, paths=", ".join(source.paths))

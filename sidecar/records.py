@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 OTHER = "__other__"  # the name of whatever comes after a cap
+ANNOTATION = "annotation"  # the `impl` of a range that the application named
 MAX_NAME_CHARS = 200
 # Anything longer is a clock that stepped, and would swamp every sum for good.
 MAX_EXECUTION_SECONDS = 86_400.0

@@ -51,7 +51,7 @@ def https_get(url, trusted, client_authority=None):
 
 def test_start_up_says_where_and_what_in_json(log, serve):
     daemon = serve(log)
-    wait_for(lambda: "1 files matched" in daemon.log)
+    wait_for(lambda: "1 file matched" in daemon.log)
     assert [json.loads(text)["level"] for text in daemon.log.splitlines()] == ["info", "info"]
 
 

@@ -2,10 +2,12 @@ import random
 from bisect import bisect_left
 from typing import get_args
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sidecar.metrics.collector import SnapshotCollector
+from sidecar.metrics.ranking import Peaks, rank
 from sidecar.metrics.store import DEFAULT_BUCKETS, Limits, Store
 from sidecar.records import Compiles, Executions, Figure, Kernel, Means, Quantity, RuntimeInfo
 from tests.support import append, line
@@ -79,3 +81,18 @@ def test_the_sample_cap_holds_with_every_table_full():
     families = list(SnapshotCollector(store.snapshot(), {source: {} for source in ["", *sources]}).collect())
     assert 10_000 < sum(len(family.samples) for family in families) <= 15_000
     assert sum(op.count for op in store.totals().ops) == 1500 * 11
+
+
+def test_recent_slowdown_forgets_an_implementation_that_stopped():
+    now = [1000]
+    store = Store(Limits(), clock=lambda: now[0])
+    for now[0], impl, time in [(1000, "fast", 1.0), (1060, "slow", 2.0)]:
+        store.add("s", [Executions(kernel(impl=impl), [time] * 500, 1)])
+    assert rank(store.totals(), "op", Peaks())[0].slowdown == pytest.approx(2, abs=0.01)
+
+
+def test_annotations_with_ever_new_names_leave_room_for_ops():
+    store = Store(Limits())
+    store.add("s", [Executions(kernel(op=f"step {n}", impl="annotation"), [1.0], 1) for n in range(5000)])
+    store.add("s", [Executions(kernel(op=f"op{n}"), [1.0], 1) for n in range(150)])
+    assert sum(op.key[3].startswith("op") for op in store.totals().ops) == 150

@@ -1,4 +1,4 @@
-"""Faults that users of log tailers meet, on real files. Numbers are those of docs/guarantees.md."""
+"""Faults that users of log tailers meet, on real files."""
 
 import errno
 import gzip

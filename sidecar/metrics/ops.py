@@ -1,12 +1,13 @@
 """Totals per op and implementation, within a budget of samples."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
 from msgspec import Struct
 
-from sidecar.records import OTHER, Kernel
+from sidecar.records import ANNOTATION, OTHER, Kernel
 
 MEMORY_WINDOW_SECONDS = 300
 RECENT_HALF_LIFE_SECONDS = 5
@@ -65,7 +66,7 @@ class OpTotals(Sums, kw_only=True):
         self.compared += compared
         self.expected += expected
         if now > self.judged_at:
-            fade = 0.5 ** ((now - self.judged_at) / RECENT_HALF_LIFE_SECONDS)
+            fade = self.fade(now)
             self.recent_compared, self.recent_expected = (
                 self.recent_compared * fade,
                 self.recent_expected * fade,
@@ -73,6 +74,9 @@ class OpTotals(Sums, kw_only=True):
             self.judged_at = now
         self.recent_compared += compared
         self.recent_expected += expected
+
+    def fade(self, now: float) -> float:
+        return math.pow(0.5, (now - self.judged_at) / RECENT_HALF_LIFE_SECONDS)
 
     def recent_memory(self) -> dict[str, float]:
         kinds = {**self.earlier_memory, **self.memory}
@@ -97,8 +101,11 @@ class OpTable:
         if totals is not None and (totals.buckets or not histogram):
             return totals
         price = histogram * self._histogram_samples + (totals is None) * SAMPLES_PER_OP
-        if self._spent + price <= self._budget and kernel.op != OTHER:
+        # Some servers put batch sizes in the names of their annotations, which would crowd out real ops.
+        annotations = self._annotation_samples + price if kernel.impl == ANNOTATION else 0
+        if self._spent + price <= self._budget and annotations <= self._budget / 5 and kernel.op != OTHER:
             self._spent += price
+            self._annotation_samples = annotations or self._annotation_samples
         else:
             key = (source, kernel.runtime, kernel.device, OTHER, "")
             if key not in self.totals and self._overflow_series >= OVERFLOW_SERIES:
@@ -136,6 +143,7 @@ class OpTable:
     def _recount(self) -> None:
         own = [totals for key, totals in self.totals.items() if key[3] != OTHER]
         self._overflow_series = len(self.totals) - len(own)
+        self._annotation_samples = self._series_samples * sum(totals.key[4] == ANNOTATION for totals in own)
         self._spent = sum(self._series_samples if totals.buckets else SAMPLES_PER_OP for totals in own)
 
 

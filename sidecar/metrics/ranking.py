@@ -46,7 +46,6 @@ class Row(Struct, kw_only=True):
 class Ranked(Struct):
     row: Row
     buckets: list[int] = []
-    compared: float = 0
     recent_compared: float = 0
     recent_expected: float = 0
 
@@ -98,6 +97,8 @@ def _order(item: Ranked) -> tuple[float, str]:
 
 def _ops(totals: Totals, by: Grouping) -> Iterable[Ranked]:
     groups: dict[tuple[str | None, ...], Ranked] = {}
+    # An implementation that has stopped running must fade beside the one that took over.
+    newest = {op.key[:2]: op.judged_at for op in sorted(totals.ops, key=lambda op: op.judged_at)}
     for op in totals.ops:
         _, runtime, device, name, impl = op.key
         if not (op.count or op.seconds):
@@ -113,9 +114,8 @@ def _ops(totals: Totals, by: Grouping) -> Iterable[Ranked]:
         if memory := op.recent_memory():
             row.memory_bytes = max(row.memory_bytes or 0, _footprint(memory))
         item.buckets = [a + b for a, b in zip_longest(item.buckets, op.buckets, fillvalue=0)]
-        item.compared += op.compared
-        item.recent_compared += op.recent_compared
-        item.recent_expected += op.recent_expected
+        item.recent_compared += op.recent_compared * op.fade(newest[op.key[:2]])
+        item.recent_expected += op.recent_expected * op.fade(newest[op.key[:2]])
     return groups.values()
 
 

@@ -68,8 +68,9 @@ def _render(totals: Totals, peaks: Peaks, live: bool, **context: Any) -> str:
     # Graph lines repeat the time of the primitives inside them.
     counted = [op for op in totals.ops if op.key[1] != "onednn_graph"] or totals.ops
     seconds = sum(op.self_seconds for op in counted)
-    fresh = [op for op in counted if time.time() - op.judged_at < STALE_SECONDS] or counted
-    expected = sum(op.recent_expected for op in fresh)
+    newest = max((op.judged_at for op in counted), default=0)
+    lately = [(op, op.fade(newest)) for op in counted if op.recent_expected]
+    expected = sum(op.recent_expected * fade for op, fade in lately)
     slow = [
         op for op in ops if (op.slowdown or 0) >= SLOW_RATIO and op.row.self_seconds >= MIN_SHARE * seconds
     ]
@@ -81,7 +82,7 @@ def _render(totals: Totals, peaks: Peaks, live: bool, **context: Any) -> str:
         slow_ratio=SLOW_RATIO,
         executions=sum(op.count for op in counted),
         seconds=seconds,
-        slowdown=sum(op.recent_compared for op in fresh) / expected if expected else None,
+        slowdown=sum(op.recent_compared * fade for op, fade in lately) / expected if expected else None,
         coverage=min(1, sum(op.compared for op in counted) / seconds) if seconds else None,
         slow=slow,
         ops=[(item, _bars(item, totals.buckets)) for item in ops[:SHOWN_OPS]],

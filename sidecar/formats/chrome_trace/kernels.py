@@ -7,9 +7,8 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from sidecar.records import OTHER, Kernel
+from sidecar.records import ANNOTATION, OTHER, Kernel
 
-ANNOTATION = "annotation"
 MAX_SHAPED_KERNELS = 10_000  # later ones lose their shape
 MAX_SIZED_KERNELS = 20_000  # later ones lose their sizes too
 MAX_NAMES = 2_000  # of ops on each device, and of annotations; later ones become OTHER

@@ -16,14 +16,13 @@ from sidecar.formats.chrome_trace import torch_shapes
 from sidecar.formats.chrome_trace.allocators import Allocators
 from sidecar.formats.chrome_trace.events import IN_OBJECT, EventStream
 from sidecar.formats.chrome_trace.kernels import (
-    ANNOTATION,
     KernelNumbers,
     Key,
     gpu_kernel,
     without_sizes,
 )
 from sidecar.formats.chrome_trace.timeline import NO_PARENT, Timeline
-from sidecar.records import MAX_EXECUTION_SECONDS, OTHER, Entry, Kernel, Rejected
+from sidecar.records import ANNOTATION, MAX_EXECUTION_SECONDS, OTHER, Entry, Kernel, Rejected
 
 RUNTIME = "pytorch"
 UNITS_PER_SECOND = 1e9

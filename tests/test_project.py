@@ -1,0 +1,56 @@
+"""The layers, and the docs against the code."""
+
+import ast
+import re
+
+import pytest
+
+from sidecar.metrics.catalog import CATALOG
+from sidecar.records import Reason
+from tests.support import ROOT
+
+SHARED = {"records", "errors", "units", "__version__"}
+STAGES = {"inputs": set(), "formats": set(), "metrics": set(), "web": {"metrics"}}
+STAGES["reports"] = set(STAGES)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def imported(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_imports_run_one_way(stage):
+    names = {name for path in (ROOT / "sidecar" / stage).rglob("*.py") for name in imported(path)}
+    ours = {name.split(".")[1] for name in names if name.startswith("sidecar.")}
+    assert stage in ours and ours <= SHARED | STAGES[stage] | {stage}
+    if stage in ("inputs", "formats"):
+        assert not any(name.startswith("prometheus_client") for name in names)
+
+
+def test_the_metric_reference_is_the_catalog():
+    text = (ROOT / "docs/metrics.md").read_text()
+    documented = re.findall(
+        r"^\| `(\w+)` \| (counter|gauge|histogram) \| (.*) \| (.*) \|$", text, re.MULTILINE
+    )
+    assert sorted(documented) == sorted(
+        (name + "_total" * (spec.type == "counter"), spec.type, ", ".join(spec.labels), spec.help)
+        for name, spec in CATALOG.items()
+    )
+    assert all(f"`{reason}`" in text for reason in Reason.__args__)
+
+
+@pytest.mark.parametrize("path", [*PAGES, ROOT / "helm/plain/rules.yaml"], ids=lambda path: path.name)
+def test_metrics_and_links_that_a_page_names_exist(path):
+    text = path.read_text()
+    names = set(re.findall(r"(?<![\w:])((?:inference|opwatch)_[a-z_]+[a-z])(?![\w*])", text))
+    assert {re.sub("_(total|bucket|sum|count)$", "", name) for name in names} - {"inference_mode"} <= set(
+        CATALOG
+    )
+    assert [
+        link for link in re.findall(r"\]\((?!http|#)([^)#]+)", text) if not (path.parent / link).exists()
+    ] == []
