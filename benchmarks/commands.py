@@ -11,7 +11,7 @@ from benchmarks import processes, workloads
 from tests.support import DATA, OPWATCH, wait_for
 
 USUAL_MB = 20
-SIZES_MB = (0.1, USUAL_MB, 10 * USUAL_MB)
+REPORTS = ("PPL.nn", "libnd4j graph", "benchdnn")  # a few kB each, so a tenth of that is many
 
 
 def text(workload):
@@ -97,11 +97,13 @@ def serve(path):
 
 
 def main():
-    row = processes.table("Format", "Command", *(f"{size:g} MB" for size in SIZES_MB), "Growth")
+    row = processes.table("Format", "Command", "Tiny", "Usual", "Ten times that", "Growth")
     for name, build in FORMATS.items():
         with tempfile.TemporaryDirectory() as folder:
-            paths = [Path(folder, f"{size}") for size in SIZES_MB]
-            for path, size in zip(paths, SIZES_MB, strict=True):
+            usual = USUAL_MB / (10 if name in REPORTS else 1)
+            sizes = (0.1, usual, 10 * usual)
+            paths = [Path(folder, f"{size}") for size in sizes]
+            for path, size in zip(paths, sizes, strict=True):
                 build(path, size * 1e6)
             runs = {
                 "serve": serve,

@@ -57,6 +57,7 @@ def test_service_links_of_kubernetes_are_no_settings():
         ("[[sources]]\nname = 'a'\npaths = ['x']\ncolour = 1", "colour"),
         ("[[sources]]\nname = 'default'\npaths = ['x']", "twice"),
         ("listen", "line 2"),
+        pytest.param("max_samples = " + "9" * 5000, "not valid TOML", id="endless number"),
     ],
 )
 def test_a_bad_setting_is_one_line_that_names_it(tmp_path, text, named):

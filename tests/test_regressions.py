@@ -197,6 +197,12 @@ def test_page_faults_could_explain_a_slower_copy_but_not_a_far_slower_one(compar
     assert compare(old, broken)[0] == 1
 
 
+def test_many_trivial_ops_that_are_all_slower_are_a_regression(compare):
+    old, new = (b"".join(line(time, op=f"op{n}") for n in range(60)) * 20 for time in (1, 1.5))
+    code, result = compare(old, new)
+    assert (code, result["summary"][:35]) == (1, "the sum of all ops takes 1.50 times")
+
+
 def test_causes(compare):
     def banner(version, threads):
         facts = [f"oneDNN v{version} (commit N/A)", f"cpu,runtime:TBB,nthr:{threads}"]

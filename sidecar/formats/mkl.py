@@ -15,6 +15,7 @@ MAX_DIMENSION_DIGITS = 10
 _ROUTINE = re.compile(r"(\w+)\((.*)")
 _BANNER = re.compile(r"(?:oneMKL|Intel\(R\) MKL) (\d[\d.]*(?: Update \d+)?)(?:.*? architecture ([^,]*))?")
 _THREADS = re.compile(rb"NThr:(\d+)")
+_CODE_BRANCH = re.compile(rb"CNR:(?!OFF)[A-Z0-9_,]{1,30}")  # set by MKL_CBWR, and often slower
 _GPU = re.compile(rb"\bGPU\d")
 # First letter of a BLAS routine -> bytes per element, real FLOPs per multiply-add.
 _TYPES = {"S": (4, 2), "D": (8, 2), "C": (8, 8), "Z": (16, 8), "H": (2, 2)}
@@ -46,7 +47,8 @@ def kernel_of(call: Call) -> Kernel | None:
     if not match:
         return None
     routine, text = match[1], match[2].removesuffix("desc:").rstrip(",")
-    names = ("mkl", "gpu" if _GPU.search(call.tail) else "cpu", routine, "")
+    branch = _CODE_BRANCH.search(call.tail)
+    names = ("mkl", "gpu" if _GPU.search(call.tail) else "cpu", routine, branch[0].decode() if branch else "")
     if routine == "FFT":
         return Kernel(*names, re.sub(r",tLim:\d+", "", text))  # a thread limit is how, not what
     arguments = text.upper().split(",")

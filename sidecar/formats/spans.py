@@ -2,15 +2,19 @@
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from sidecar.formats import mkl
 from sidecar.formats.onednn import lines as onednn
 from sidecar.formats.outbox import parse_milliseconds
 from sidecar.records import clean
 
+USUAL_LINE_BYTES = 1024
+MAX_LONG_BYTES = 4 << 20  # of longer lines, in the caches
 
-class Work(NamedTuple):
+
+class Work(Struct, eq=False, gc=False):
     """What is the same for every execution of a kernel."""
 
     runtime: str
@@ -19,14 +23,19 @@ class Work(NamedTuple):
     details: tuple[tuple[str, str], ...]
 
 
-class Span(NamedTuple):
+class Span(Struct, gc=False):
     work: Work
     start_ms: float | None  # since the epoch, where the log says
     duration_ms: float
 
 
 def spans(lines: Iterable[bytes]) -> Iterator[Span]:
+    long_bytes = 0
     for line in lines:
+        if len(line) > USUAL_LINE_BYTES and (long_bytes := long_bytes + len(line)) > MAX_LONG_BYTES:
+            long_bytes = 0
+            _onednn_work.cache_clear()
+            _mkl_work.cache_clear()
         work = start = duration = None
         if (found := onednn.locate(line)) and line.find(mkl.MARKER, found.body) < 0:
             text, _, time = line[found.body :].rpartition(b",")
@@ -45,7 +54,7 @@ def spans(lines: Iterable[bytes]) -> Iterator[Span]:
 
 
 def _work(runtime: str, device: str, op: str, **details: str) -> Work:
-    known = tuple((name, text.strip()) for name, text in details.items() if text)
+    known = tuple((name, text.strip()[:USUAL_LINE_BYTES]) for name, text in details.items() if text)
     return Work(runtime, device, clean(op), known)
 
 
@@ -76,4 +85,8 @@ def _mkl_work(call: tuple[bytes, bytes, bytes]) -> Work | None:
         kernel = mkl.kernel_of(mkl.Call(*call))
     except UnicodeDecodeError:
         return None
-    return _work(kernel.runtime, kernel.device, kernel.op, shape=kernel.shape) if kernel else None
+    return (
+        _work(kernel.runtime, kernel.device, kernel.op, impl=kernel.impl, shape=kernel.shape)
+        if kernel
+        else None
+    )

@@ -93,6 +93,7 @@ class OpTable:
         self._series_samples = SAMPLES_PER_OP + self._histogram_samples
         self._budget = samples - (OVERFLOW_SERIES + sources) * self._series_samples
         self.totals = {totals.key: totals for totals in saved}
+        self._spent = self._annotation_samples = self._overflow_series = 0
         self._recount()
 
     def find(self, source: str, kernel: Kernel, histogram: bool) -> OpTotals:

@@ -7,12 +7,14 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from sidecar import units
 from sidecar.metrics.baseline import Baseline, Environment, KernelBaseline
 from sidecar.metrics.kernels import MIN_TICKS, WARM_UP_EXECUTIONS
 
 MIN_SAMPLES = 3
+ALL_OPS = "the sum of all ops"
 # New reorders are lost time only if the rest of the work is the same; otherwise they came with new shapes.
 SAME_WORK = 0.9
 # About 3 us for each page of output, as measured in a virtual machine.
@@ -71,18 +73,19 @@ def compare(old: Baseline, new: Baseline, thresholds: Thresholds) -> Comparison:
     whole = _whole_seconds(new)
     overlap = min(1, covered / whole) if whole else 0
     seconds, expected = sum(op.seconds for op in ops), sum(op.expected_seconds for op in ops)
-    for change in (*ops, *kernels):
+    # Many small ops can each be trivial, and all be slower.
+    together = _by_op([replace(kernel, op=ALL_OPS) for kernel in kernels])
+    for change in (*ops, *kernels, *together):
         _judge(change, seconds / overlap if overlap else 0, thresholds)
         explained = bool(change.causes) or _runs_differently(old, new, change.runtime)
         if change.verdict == "slower" and not _beyond_chance(change, explained, expected, thresholds):
             change.verdict = "unsure"
             if change.paging_seconds > change.lost_seconds / 2 and not change.causes:
                 change.causes = ["perhaps page faults on fresh memory"]
-    slower = [change for change in (*ops, *kernels) if change.verdict == "slower"]
-    slower = [change for change in slower if change.kernel is None] or slower
+    slower = _slower(ops) or _slower(together) or _slower(kernels)
     result = Comparison(
         verdict="regression" if slower else "no regression",
-        summary=_summary(_by_loss(slower), any(op.verdict == "unsure" for op in ops), thresholds),
+        summary=_summary(slower, any(op.verdict == "unsure" for op in ops), thresholds),
         ratio=seconds / expected if expected else None,
         overlap=overlap,
         differences=_differences(old, new),
@@ -121,7 +124,7 @@ def _kernel_change(was: KernelBaseline, now: KernelBaseline) -> Change:
     if was.impl != now.impl:
         fell_back = _REFERENCE.search(now.impl) and not _REFERENCE.search(was.impl)
         what = "fell back to a reference kernel" if fell_back else "implementation"
-        causes = [f"{what}: {was.impl} -> {now.impl}"]
+        causes = [f"{what}: {was.impl or 'default'} -> {now.impl or 'default'}"]
     return Change(
         runtime=now.runtime,
         device=now.device,
@@ -223,6 +226,10 @@ def _changed_facts(was: Environment, now: Environment) -> list[str]:
         "library version": (was.version, now.version),
     }
     return [f"{name}: {old} -> {new}" for name, (old, new) in facts.items() if old and new and old != new]
+
+
+def _slower(changes: list[Change]) -> list[Change]:
+    return _by_loss(change for change in changes if change.verdict == "slower")
 
 
 def _by_loss(changes: Iterable[Change]) -> list[Change]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import lru_cache
 from itertools import chain
-from typing import IO, NamedTuple
+from typing import IO
 
 import click
 import msgspec
@@ -22,7 +22,7 @@ LEAD_NS = 60 * 10**9
 END_TO_END = "no timestamps: laid end to end"
 
 
-class Placed(NamedTuple):
+class Placed(msgspec.Struct, gc=False):
     work: Work
     start_ns: int  # from the origin
     duration_ns: int
@@ -96,7 +96,8 @@ def _write_trace(placed: Iterable[Placed], sink: IO[bytes]) -> None:
     lane_ends: dict[int, list[int]] = defaultdict(list)
     events = [b'{"displayTimeUnit":"ns","traceEvents":[\n']
     separator = b""
-    for work, start, duration, timed in placed:
+    for span in placed:
+        work, start, duration, timed = span.work, span.start_ns, span.duration_ns, span.timed
         group = groups.get((work.runtime, work.device, timed))
         if group is None:
             group = groups[work.runtime, work.device, timed] = len(groups) + 1

@@ -117,6 +117,11 @@ def test_an_unreadable_shape_keeps_its_timing(op, shape):
     assert (record.times, record.kernel.op, record.kernel.flops) == ([2.5], op, 0)
 
 
+def test_a_fixed_mkl_code_branch_is_its_implementation():
+    call = b"MKL_VERBOSE DDOT(40,0x1,1,0x2,1) 4.86us CNR:%b Dyn:0\n"
+    assert [kernel(call % mode).impl for mode in (b"OFF", b"COMPATIBLE")] == ["", "CNR:COMPATIBLE"]
+
+
 def test_absurd_sizes_can_still_be_scraped(harness):
     append(harness.log, line(op="inner_product", shape="mb8ic256oc9999999999999999999"))
     append(harness.log, b"MKL_VERBOSE SGEMM(N,N,9999999999,9999999999,9999999999,0x1,2) 1ms CNR:OFF\n")

@@ -8,8 +8,7 @@ from itertools import count, pairwise, starmap
 from operator import itemgetter, lt, neg
 
 from sidecar.formats.base import EXECUTIONS_PER_RECORD, in_records
-from sidecar.formats.chrome_trace.kernels import ANNOTATION
-from sidecar.records import Executions, Kernel
+from sidecar.records import ANNOTATION, Executions, Kernel
 
 NO_PARENT = -1
 _SORTED_AT_ONCE = 8192

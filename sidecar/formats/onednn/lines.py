@@ -5,7 +5,6 @@ optional engine, the fields that describe the kernel, and last the time in milli
 """
 
 import re
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -32,7 +31,7 @@ class TornLine(ValueError):
     """A timing line with fields missing."""
 
 
-class Located(NamedTuple):
+class Located(Struct, gc=False):
     marker: bytes
     start: int  # of the marker
     body: int  # of the text after the version and timestamp

@@ -15,6 +15,8 @@ from sidecar.formats.onednn.lines import Call
 
 Dims = Sequence[int]
 
+MAX_SHAPE_CHARS = 200
+
 _KEY = re.compile(r"([a-z]+)(\d+)")
 _GATES = {"lstm": 4, "gru": 3}
 
@@ -29,6 +31,8 @@ class Problem(Struct, gc=False):
 
 
 def _keyed(text: str) -> dict[str, int]:
+    if len(text) > 2 * MAX_SHAPE_CHARS:
+        raise ValueError("no problem has this many keys")
     keys = {}
     for part in text.split("_"):
         keys.update(_keyed_part(part))
@@ -46,6 +50,8 @@ def _axes(keys: dict[str, int], names: tuple[str, str, str]) -> list[int]:
 
 
 def _dims(text: str) -> list[int]:
+    if len(text) > MAX_SHAPE_CHARS:
+        raise ValueError("no tensor has this many dimensions")
     return list(map(int, text.split("x")))
 
 
