@@ -27,8 +27,17 @@ _FIELDS = {
         "uint64 ref_value 7",
     ],
     # Protobuf merges the repeats of a single field, so these give one list for many events or stats.
-    "MergedLine": ["Event events 4"],
-    "MergedStats": ["repeated int64 uint64_values 3", "repeated int64 int64_values 4"],
+    "MergedLine": ["MergedEvents events 4"],
+    "MergedEvents": [
+        "repeated int64 metadata_id 1",
+        "repeated bytes stats 4",
+        "repeated int64 num_occurrences 5",
+    ],
+    "MergedStats": [
+        "repeated int64 ids 1",
+        "repeated int64 uint64_values 3",
+        "repeated int64 int64_values 4",
+    ],
     # An entry of either of a plane's maps, event_metadata and stat_metadata.
     "MetadataEntry": ["int64 key 1", "Metadata value 2"],
     "Metadata": ["bytes name 2", "bytes display_name 4", "repeated bytes stats 5"],

@@ -4,8 +4,9 @@ import math
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
-from operator import add, le, lt
+from operator import add, getitem, le, lt
 from typing import NamedTuple
 
 from sidecar.formats.base import in_records
@@ -96,6 +97,15 @@ class Spans:
         self.starts.append(start)
         self.durations.append(duration)
 
+    def extend(self, site_ids: list[int], starts: list[int], durations: list[int]) -> None:
+        """Add all of them or none. No start may be negative."""
+        check_span(max(starts, default=0), max(durations, default=0))
+        if min(starts, default=0) < 0 or min(durations, default=0) < 0:
+            raise BadEvent
+        self.site_ids.fromlist(site_ids)
+        self.starts.fromlist(starts)
+        self.durations.fromlist(durations)
+
     def end_line(self) -> int:
         """Give the spans added since the last call their self times. Return the index of the first."""
         first = len(self.self_times)
@@ -145,11 +155,12 @@ class Spans:
         merged: dict[Kernel, array[int]] = defaultdict(lambda: array("I"))
         for kernel, indexes in kernels:
             merged[kernel] += indexes
+        starts, durations, self_times = self.starts, self.durations, self.self_times
         for kernel, indexes in merged.items():
-            oldest_first = sorted(indexes, key=self.starts.__getitem__)
-            times = array("q", map(self.durations.__getitem__, oldest_first))
-            self_times = array("q", map(self.self_times.__getitem__, oldest_first))
-            yield from in_records(kernel, times, PS_PER_SECOND, None if self_times == times else self_times)
+            oldest_first = sorted(indexes, key=partial(getitem, starts))
+            times = array("q", [durations[index] for index in oldest_first])
+            own = array("q", [self_times[index] for index in oldest_first])
+            yield from in_records(kernel, times, PS_PER_SECOND, None if own == times else own)
 
     def tick_seconds(self) -> float:
         """The clock's step as the durations show it, between the 1 ns and 1 µs that profilers have."""

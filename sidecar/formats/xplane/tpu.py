@@ -1,8 +1,8 @@
 """XLA ops on a TPU. They nest, and their metadata states what one execution costs."""
 
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Callable
 from functools import cache, partial
-from itertools import chain
 from typing import NamedTuple
 
 from sidecar.formats.xplane import names
@@ -13,7 +13,14 @@ from sidecar.formats.xplane.spans import MAX_DURATION_PS, Site, Window, check_sp
 
 _OP_LINES = (b"XLA Ops", b"Framework Ops", b"Sparse Core Ops")
 _STEP_LINE = b"Steps"
-_EVENT_STATS = ("device_offset_ps", "device_duration_ps", "dma_stall_duration_ps", "flops", "bytes_accessed")
+_MISSING = -1 << 64  # no stat can hold it
+_EVENT_STATS = {
+    "device_offset_ps": _MISSING,
+    "device_duration_ps": _MISSING,
+    "dma_stall_duration_ps": 0,
+    "flops": 0,
+    "bytes_accessed": 0,
+}
 
 
 class _Op(NamedTuple):
@@ -23,59 +30,73 @@ class _Op(NamedTuple):
     bytes: float
     is_custom_call: bool
 
+    def add_work(self, runs: int, flops: int = 0, size: int = 0) -> None:
+        self.work.flops += flops or self.flops * runs
+        self.work.bytes += size or self.bytes * runs
+
 
 class Tpu(Device):
     def __init__(self) -> None:
         super().__init__("tpu")
 
     def read_events(self, plane: Plane, window: Window) -> None:
-        columns = Columns(plane, *_EVENT_STATS)
+        columns = Columns(plane, _EVENT_STATS)
         describe = cache(partial(self._describe, plane))
         for line in plane.lines():
             if line.name not in (*_OP_LINES, _STEP_LINE):
                 continue
             line_start, has_ops = self.spans.line_start(line.timestamp_ns), line.name != _STEP_LINE
-            rows = chain.from_iterable(
-                zip(part.events, *columns.of(part), strict=True) for part in line.blocks
-            )
-            for event, start, duration, stall_ps, flops, size in rows:
-                if start is None or duration is None or start < 0:
-                    start, duration = line_start + event.offset_ps, event.duration_ps
-                try:
-                    if has_ops and (op := describe(event.metadata_id)):
-                        self._add(op, start, duration, event.num_occurrences or 1, stall_ps or 0, flops, size)
-                    else:
-                        window.include(start, duration)
-                except BadEvent:
-                    plane.bad_events += 1
+            for block in line.blocks:
+                ids, counts, starts, durations, *extras = columns.of(block)
+                is_plain = has_ops and not any(map(any, (counts, *extras)))
+                if is_plain and self._add_all(describe, ids, starts, durations):
+                    continue
+                rows = zip(block.events, ids, counts, starts, durations, *extras, strict=True)
+                for event, id, count, start, duration, stall_ps, flops, size in rows:
+                    if start < 0 or duration == _MISSING:
+                        start, duration = line_start + event.offset_ps, event.duration_ps
+                    try:
+                        if has_ops and (op := describe(id)):
+                            self._add(op, start, duration, count or 1, stall_ps, flops, size)
+                        else:
+                            window.include(start, duration)
+                    except BadEvent:
+                        plane.bad_events += 1
             deque(self.spans.nest(self.spans.end_line(), drop_overlaps=False), maxlen=0)
 
+    def _add_all(
+        self, describe: Callable[[int], _Op | None], ids: list[int], starts: list[int], durations: list[int]
+    ) -> bool:
+        """Add a whole block at once if, as is usual, every event is a sound run of an op."""
+        runs = Counter(ids)
+        try:
+            ops = {id: op for id in runs if (op := describe(id))}
+            if len(ops) < len(runs):
+                return False
+            self.spans.extend([ops[id].site_id for id in ids], starts, durations)
+        except BadEvent:
+            return False
+        for id, op in ops.items():
+            op.add_work(runs[id])
+        return True
+
     def _add(
-        self,
-        op: _Op,
-        start: int,
-        duration: int,
-        count: int,
-        stall_ps: int,
-        flops: int | None,
-        size: int | None,
+        self, op: _Op, start: int, duration: int, count: int, stall_ps: int, flops: int, size: int
     ) -> None:
-        site_id, work, usual_flops, usual_size, is_custom_call = op
-        if not is_custom_call:  # only their work differs from run to run
-            flops = size = None
-        elif min(flops or 0, size or 0) < 0:
+        if not op.is_custom_call:  # only their work differs from run to run
+            flops = size = 0
+        elif min(flops, size) < 0:
             raise BadEvent
         if not (0 <= stall_ps <= MAX_DURATION_PS and 0 < count < 1 << 32):
             raise BadEvent
         if count == 1:
-            self.spans.add(site_id, start, duration)
+            self.spans.add(op.site_id, start, duration)
         else:
             check_span(start, duration)
-            work.summed_count += count
-            work.summed_ps += duration
-        work.flops += flops or usual_flops * count
-        work.bytes += size or usual_size * count
-        work.stall_ps += stall_ps
+            op.work.summed_count += count
+            op.work.summed_ps += duration
+        op.add_work(count, flops, size)
+        op.work.stall_ps += stall_ps
 
     def _describe(self, plane: Plane, metadata_id: int) -> _Op | None:
         metadata = plane.metadata(metadata_id)
