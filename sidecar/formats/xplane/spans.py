@@ -129,9 +129,13 @@ class Spans:
             order = sorted(order, key=lambda index: (starts[index] << 64) - durations[index])
         ancestors: list[tuple[int, int | None]] = []
         parent_end, parent = 2 * MAX_START_PS, None
+        previous_end, previous = -MAX_START_PS, first
         for index in order:
             start = starts[index]
             end = start + durations[index]
+            if start < previous_end:  # few spans enclose another, so only now does it become an ancestor
+                ancestors.append((parent_end, parent))
+                parent_end, parent, previous_end = previous_end, previous, start
             while parent_end <= start or (parent_end < end and not drop_overlaps):
                 parent_end, parent = ancestors.pop()
             if end > parent_end:
@@ -141,8 +145,7 @@ class Spans:
                 remaining = self_times[parent] - (end - start)
                 self_times[parent] = remaining if remaining > 0 else 0
                 yield parent, index
-            ancestors.append((parent_end, parent))
-            parent_end, parent = end, index
+            previous_end, previous = end, index
 
     def by_site(self) -> list["array[int]"]:
         """The indexes of each site's spans."""
@@ -156,10 +159,11 @@ class Spans:
         for kernel, indexes in kernels:
             merged[kernel] += indexes
         starts, durations, self_times = self.starts, self.durations, self.self_times
+        any_nested = self_times != durations
         for kernel, indexes in merged.items():
             oldest_first = sorted(indexes, key=partial(getitem, starts))
             times = array("q", [durations[index] for index in oldest_first])
-            own = array("q", [self_times[index] for index in oldest_first])
+            own = array("q", [self_times[index] for index in oldest_first]) if any_nested else times
             yield from in_records(kernel, times, PS_PER_SECOND, None if own == times else own)
 
     def tick_seconds(self) -> float:
