@@ -433,6 +433,37 @@ def test_tpu_executions_that_are_already_summed_fill_no_histogram():
     assert (type(record), record.count, record.seconds, record.kernel.flops) == (Means, 3, 30e-6, 100)
 
 
+@pytest.mark.parametrize(
+    ("duration_stat", "counted", "bad"),
+    [
+        (lambda id: field(1, id) + field(4, 5 * US), (3, 10, 10), 0),
+        (lambda id: field(1, id) + field(3, 5 * US), (3, 10, 10), 0),
+        (lambda id: field(1, 99) + field(4, 5 * US), (3, 6, 6), 0),
+        (lambda id: field(1, id) + field(4, -1), (2, 5, 5), 1),
+        (lambda id: field(1, id) + b"\x20", (2, 5, 5), 1),
+        (lambda id: field(1, id) + b"\x22\x07", (2, 5, 5), 1),
+    ],
+    ids=["sound", "other type", "missing", "negative", "torn number", "torn list"],
+)
+def test_an_odd_tpu_time_leaves_its_neighbours_alone(duration_stat, counted, bad):
+    tpu = Plane("/device:TPU:0")
+    event = field(1, tpu.describe("dot", symbol_id=1, tf_op="jit(f)/dot:")) + field(2, 10 * US) + field(3, US)
+    before = tpu.event("dot", 0, 1, device_offset_ps=0, device_duration_ps=2 * US)
+    after = tpu.event("dot", 20, 1, device_offset_ps=20 * US, device_duration_ps=3 * US)
+    event += tpu.stats(4, {"device_offset_ps": 10 * US})
+    event += field(4, duration_stat(tpu.stat_ids["device_duration_ps"]))
+    data = space(tpu.line(before, field(4, event), after, name="XLA Ops"))
+    assert (totals(data), rejected(data)) == ({"dot": counted}, bad)
+
+
+def test_a_tpu_time_that_is_stated_twice_does_not_pass_to_the_next_event():
+    tpu = Plane("/device:TPU:0")
+    dot = field(1, tpu.describe("dot", symbol_id=1, tf_op="jit(f)/dot:"))
+    twice = tpu.stats(4, {"device_offset_ps": 0}) + 2 * tpu.stats(4, {"device_duration_ps": 5 * US})
+    tpu.line(field(4, dot + twice), tpu.event("dot", 10, 1, device_offset_ps=10 * US), name="XLA Ops")
+    assert totals(space(tpu)) == {"dot": (2, 6, 6)}
+
+
 def test_allocator_gauges_follow_time_and_not_the_order_of_lines():
     host = Plane("/host:CPU")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import compress
+from operator import eq
 
 from google.protobuf.message import DecodeError
 
@@ -23,7 +24,7 @@ class Columns:
     def of(self, block: Message) -> Iterator[list[int]]:
         """The events' metadata ids, their occurrences, then each stat: INVALID where it is no amount."""
         count = len(block.events)
-        # Serialized again without what we do not know, so that only sound fields are merged.
+        # Else a field of the wrong type could pass for a packed list.
         block.DiscardUnknownFields()
         merged = schema.MergedLine.FromString(block.SerializeToString()).events
         for field in ("metadata_id", "num_occurrences"):
@@ -31,15 +32,21 @@ class Columns:
             yield values if len(values) == count else [getattr(event, field) for event in block.events]
 
         raw_stats = merged.stats[:]
-        ids = _merge(raw_stats).ids[:]
-        present, all_have_ids = set(ids), len(ids) == len(raw_stats)
+        stats = _merge(raw_stats)
+        ids, all_values = stats.ids[:], _integers(stats)
+        # A stat that one event holds twice and another lacks would shift the values between them.
+        is_regular = len(ids) == len(raw_stats) and not any(map(eq, ids, ids[1:]))
+        present = set(ids)
         for name, wanted in self._ids.items():
-            if not wanted or (all_have_ids and wanted.isdisjoint(present)):
+            if not wanted or (is_regular and wanted.isdisjoint(present)):
                 yield [self._defaults[name]] * count
                 continue
-            stats = _merge(compress(raw_stats, map(wanted.__contains__, ids)))
-            values = stats.uint64_values[:] or stats.int64_values[:]
-            if all_have_ids and len(values) == count:
+            chosen = map(wanted.__contains__, ids)
+            if len(all_values) == len(ids):  # all are integers of one type
+                values = list(compress(all_values, chosen))
+            else:
+                values = _integers(_merge(compress(raw_stats, chosen)))
+            if is_regular and len(values) == count:
                 yield values
             else:
                 yield [self._value(name, event) for event in block.events]
@@ -50,6 +57,11 @@ class Columns:
             return int(self._plane.decode(raw_stats).amount(name)) if raw_stats else self._defaults[name]
         except BadEvent:
             return INVALID
+
+
+def _integers(stats: Message) -> list[int]:
+    values: list[int] = stats.uint64_values[:] or stats.int64_values[:]
+    return values
 
 
 def _merge(raw_stats: Iterable[bytes]) -> Message:

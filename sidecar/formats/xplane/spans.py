@@ -4,9 +4,8 @@ import math
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from itertools import islice
-from operator import add, getitem, le, lt
+from operator import add, le, lt
 from typing import NamedTuple
 
 from sidecar.formats.base import in_records
@@ -161,7 +160,7 @@ class Spans:
         starts, durations, self_times = self.starts, self.durations, self.self_times
         any_nested = self_times != durations
         for kernel, indexes in merged.items():
-            oldest_first = sorted(indexes, key=partial(getitem, starts))
+            oldest_first = sorted(indexes, key=starts.__getitem__)
             times = array("q", [durations[index] for index in oldest_first])
             own = array("q", [self_times[index] for index in oldest_first]) if any_nested else times
             yield from in_records(kernel, times, PS_PER_SECOND, None if own == times else own)
