@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` is instant."""
 
+import math
 import os
 import sys
 from typing import Any, Literal
@@ -20,8 +21,21 @@ class Commands(click.Group):
             sys.exit(2)
 
 
+class Number(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail("not a number", param, ctx)
+        return number
+
+
 def _choice(*values: str) -> click.Choice[str]:
     return click.Choice(values, case_sensitive=False)
+
+
+def _spare_inputs(output: str | None, *inputs: str) -> None:
+    files = [path for path in inputs if os.path.isfile(path)]
+    if output and os.path.isfile(output) and any(os.path.samefile(output, path) for path in files):
+        raise UserError(f"{output}: the output would overwrite an input")
 
 
 def _write(output: str, text: str) -> None:
@@ -36,8 +50,8 @@ def _write(output: str, text: str) -> None:
 
 _output = click.option("-o", "--output", default="-", metavar="FILE", help="Write here, not to stdout.")
 _listen = click.option("--listen", metavar="HOST:PORT", help="Default 127.0.0.1:9810.")
-_positive = click.FloatRange(0, 1e30, min_open=True)
-_fraction = click.FloatRange(0, 1)
+_positive = Number(0, 1e30, min_open=True)
+_fraction = Number(0, 1)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -118,6 +132,7 @@ def report(
 
     if (peak_gflops is None) != (peak_gbps is None):
         raise UserError("--peak-gflops and --peak-gbps go together")
+    _spare_inputs(output, *paths)
     _write(output, render(paths, format, by, top, Peaks((peak_gflops or 0) * 1e9, (peak_gbps or 0) * 1e9)))
 
 
@@ -128,6 +143,7 @@ def baseline(paths: tuple[str, ...], output: str) -> None:
     """Write what each kernel normally takes, for `serve --baseline` and `compare`."""
     from sidecar.reports.compare import write_baseline
 
+    _spare_inputs(output, *paths)
     _write(output, write_baseline(paths))
 
 
@@ -135,17 +151,11 @@ def baseline(paths: tuple[str, ...], output: str) -> None:
 @click.argument("old")
 @click.argument("new")
 @click.option("--format", type=_choice("table", "json", "markdown"), default="table")
-@click.option(
-    "--threshold", type=click.FloatRange(1, 1e6), default=1.25, help="The ratio that counts as slower."
-)
+@click.option("--threshold", type=Number(1, 1e6), default=1.25, help="The ratio that counts as slower.")
 @click.option("--min-share", type=_fraction, default=0.03, help="Ignore ops with less of the time.")
-@click.option(
-    "--min-loss", type=_fraction, default=0.15, help="With no visible cause, the least share to lose."
-)
+@click.option("--min-loss", type=_fraction, help="With no visible cause, the least share of the run to lose.")
 @click.option("--min-overlap", type=_fraction, default=0.5, help="The least of NEW's time to be judged.")
-@click.option(
-    "--sigmas", type=click.FloatRange(0, 100), default=3.0, help="Standard errors a change must pass."
-)
+@click.option("--sigmas", type=Number(0, 100), default=3.0, help="Standard errors a change must pass.")
 @_output
 def compare(old: str, new: str, format: str, output: str, threshold: float, **limits: float) -> None:
     """Say what got slower, shape by shape. Each side is a recording or a baseline file.
@@ -154,6 +164,9 @@ def compare(old: str, new: str, format: str, output: str, threshold: float, **li
     """
     from sidecar.reports import compare, comparison
 
+    _spare_inputs(output, old, new)
+    if limits["min_loss"] is None:
+        limits["min_loss"] = min(0.15, 0.6 * (threshold - 1))
     thresholds = comparison.Thresholds(threshold, **limits)
     result = comparison.compare(compare.load_side([old]), compare.load_side([new]), thresholds)
     _write(output, compare.render(result, format))
@@ -172,6 +185,7 @@ def timeline(path: str, output: str | None, otlp: str | None) -> None:
 
     if not output and not otlp:
         raise UserError("say where the trace should go: -o FILE, --otlp URL, or both")
+    _spare_inputs(output, path)
     run(path, output, otlp)
 
 

@@ -202,6 +202,10 @@ def _check(config: Config) -> None:
         raise UserError("tls_cert and tls_key must both be set for TLS, and tls_client_ca needs both")
     if config.reclaim and not config.state:
         raise UserError("reclaim: needs state, since it frees only what is saved")
+    if config.reclaim and config.start_at_end:
+        raise UserError(
+            "reclaim: cannot go with start_at_end, since it would free lines that were never counted"
+        )
     try:
         re.compile(config.process_pattern)
     except re.error as error:

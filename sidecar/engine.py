@@ -3,6 +3,7 @@
 Two rules: a snapshot never shows more than is saved, and reclaiming never frees more than is saved.
 """
 
+import os
 import re
 import time
 from collections import Counter
@@ -13,6 +14,7 @@ import structlog
 
 from sidecar import __version__
 from sidecar.config import Config
+from sidecar.formats.table import is_second_copy
 from sidecar.ingest import Ingest
 from sidecar.inputs import process_memory, reclaim
 from sidecar.inputs.tracked import TrackedFile
@@ -46,12 +48,15 @@ class Engine:
         self._sources = config.all_sources()
         patterns = [path for source in self._sources for path in source.paths]
         folder = (
-            Path(config.state_dir).expanduser().absolute() if config.state_dir else default_folder(patterns)
+            Path(os.path.abspath(os.path.expanduser(config.state_dir)))
+            if config.state_dir
+            else default_folder(patterns)
         )
         self.state_file = StateFile(folder) if config.state else None
         state, first_start = self._load()
         self.store = Store(config.limits(), state.totals)
-        self.ingest = Ingest(config, state, self.store, [str(folder)], wake, clock)
+        own_files = [*StateFile(folder).paths(), os.path.abspath(config.baseline)]
+        self.ingest = Ingest(config, state, self.store, own_files, wake, clock)
         self._pinned = PinnedBaseline(config.baseline, self.store) if config.baseline else None
         if self.state_file:
             self.store.count("opwatch_state_errors", "load", by=self.state_file.damaged)
@@ -118,7 +123,7 @@ class Engine:
         self.checkpoint()
         if self._pinned and self._pinned.in_force:
             return self._pinned.in_force
-        return baseline.from_store(self.store, self.store.kernels.learned())
+        return baseline.from_store(self.store, self.store.kernels.learned(), self.store.first_info.values())
 
     def bytes_read(self) -> float:
         return sum(self.store.figures.get(("opwatch_bytes_read", source.name), 0) for source in self._sources)
@@ -173,7 +178,7 @@ class Engine:
         for file in due:
             try:
                 if file.kind == "profile":
-                    freed = reclaim.remove_profile(file)
+                    freed = reclaim.remove_profile(file, is_second_copy)
                     self.want_scan()
                 else:
                     freed = reclaim.punch(file, files.handles.open(file))
@@ -204,6 +209,8 @@ class Engine:
             gauges["opwatch_baseline_kernels", "learned"] = len(kernels.learned())
         else:
             gauges["opwatch_baseline_kernels", "pinned"] = len(kernels.pinned)
+        if self._pinned:
+            gauges["opwatch_baseline_file_usable",] = self._pinned.usable
         if self._config.process_pattern:
             memory = process_memory.measure(re.compile(self._config.process_pattern))
             gauges["opwatch_processes_matched",] = memory.processes

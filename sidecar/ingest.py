@@ -22,6 +22,7 @@ from sidecar.records import Reason
 from sidecar.state import State
 
 MAX_PROFILE_DIGESTS = 2048
+OURS_FROM_LINES = 10  # a file with fewer known lines may only be quoting one
 HINT_AFTER_LINES = 10
 HINT = (
     "file holds nothing that opwatch knows. Set ONEDNN_VERBOSE=1 and MKL_VERBOSE=1 for the "
@@ -39,12 +40,12 @@ class Ingest:
         config: Config,
         state: State,
         store: Store,
-        skip_folders: Iterable[str],
+        skip_paths: Iterable[str],
         wake: Callable[[], None],
         clock: Callable[[], float],
     ) -> None:
         patterns = {source.name: source.paths for source in config.all_sources()}
-        self.files = FileSet(patterns, state.files, self, skip_folders, clock)
+        self.files = FileSet(patterns, state.files, self, skip_paths, clock)
         command = profile_child.command(config.profile_max_bytes, config.profile_memory_bytes)
         self.pickup = Pickup(self.files, command, config.profile_timeout_seconds, wake, clock)
         self.passthrough = Passthrough() if config.passthrough else None
@@ -91,7 +92,9 @@ class Ingest:
         if file in self._readers or file.text.held:
             self._reader(file).finish()
         self.on_pause(file)
-        file.text.held = []
+        if pieces := sum(map(bool, file.text.partials.pieces.values())):
+            self._store.count("opwatch_rejected", file.source, "torn_line", by=pieces)
+        file.text.held, file.text.partials.pieces = [], {}
 
     def on_event(self, source: str, event: Event, count: int) -> None:
         if event == "line_too_long":
@@ -120,11 +123,14 @@ class Ingest:
             if (
                 file.kind == "profile" and file.examined and file.digest and self.files.activity[file].matched
             )
-            or (reclaim.punchable_bytes(file) and (file.text.recognised or self._passes_through(file)))
+            or (
+                reclaim.punchable_bytes(file)
+                and (file.text.known_lines >= OURS_FROM_LINES or self._passes_through(file))
+            )
         ]
 
     def _passes_through(self, file: TrackedFile) -> bool:
-        return self.passthrough is not None and (file.text.recognised or not file.text.binary)
+        return self.passthrough is not None and (file.text.known_lines > 0 or not file.text.binary)
 
     def _reader(self, file: TrackedFile) -> TextReader:
         if file not in self._readers:
@@ -134,22 +140,24 @@ class Ingest:
 
     def _read_lines(self, file: TrackedFile, block: bytes) -> None:
         source, text = file.source, file.text
-        unwrapper = Unwrapper(text.partials)
+        unwrapper = Unwrapper(text.partials, keep_times=self.passthrough is not None)
         lines = unwrapper.lines(block)
         reader = self._reader(file)
+        rejected = reader.out.rejected_so_far
         rest = reader.read(lines)
-        matched = len(lines) - b"".join(rest).count(b"\n")
+        matched = max(0, len(lines) - b"".join(rest).count(b"\n"))
         self._store.count("opwatch_lines_read", source, by=len(lines))
-        self._store.count("opwatch_lines_matched", source, by=max(0, matched))
+        self._store.count("opwatch_lines_matched", source, by=matched)
         self.on_event(source, "line_too_long", unwrapper.overlong_lines)
-        if not text.recognised:
-            text.recognised, text.binary = matched > 0, text.binary or b"\0" in block
+        if text.known_lines < OURS_FROM_LINES:
+            text.known_lines += max(0, matched - (reader.out.rejected_so_far - rejected))
+            text.binary |= b"\0" in block
             self._hint(file, len(lines))
         if rest and self.passthrough and self._passes_through(file):
-            output = b"".join(line if line.endswith(b"\n") else line + b"\n" for line in rest)
+            output = b"".join(map(unwrapper.as_printed, rest))
             if not self.passthrough.offer(output):
                 self._store.count("opwatch_passthrough_dropped_bytes", source, by=len(output))
-        self._store.add(source, reader.out.collect())
+        self._store.add(source, reader.out.collect(len(block)))
         if sum(box.cache_bytes for box in self._outboxes.values()) > MAX_CACHE_BYTES:
             self._drain()
             for box in self._outboxes.values():
@@ -162,7 +170,7 @@ class Ingest:
     def _hint(self, file: TrackedFile, lines: int) -> None:
         before = self._unknown_lines.get(file, 0)
         self._unknown_lines[file] = before + lines
-        if not file.text.recognised and not file.text.binary and before < HINT_AFTER_LINES <= before + lines:
+        if not file.text.known_lines and not file.text.binary and before < HINT_AFTER_LINES <= before + lines:
             log.warning(HINT, file=file.name)
 
     def _add_profile(self, outcome: Outcome) -> None:

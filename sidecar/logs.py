@@ -1,14 +1,15 @@
 """Structured logs on stderr: JSON in a container, readable on a terminal, and never a flood."""
 
+import atexit
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
+from sidecar.inputs.passthrough import Passthrough
 from sidecar.records import clean
 
 WINDOW_SECONDS = 60
@@ -37,11 +38,14 @@ class RateLimit:
 
 
 class _Stderr:
-    """A closed or full stderr must not stop the daemon."""
+    """A closed or blocked stderr must not stop the daemon."""
+
+    def __init__(self) -> None:
+        self._output = Passthrough(2)
+        atexit.register(self._output.flush, timeout=1)
 
     def msg(self, message: str) -> None:
-        with suppress(OSError, ValueError):
-            print(message, file=sys.stderr, flush=True)
+        self._output.offer(f"{message}\n".encode(errors="replace"))
 
     debug = info = warning = error = exception = msg
 
@@ -55,6 +59,7 @@ def _as_text(logger: WrappedLogger, level: str, event: EventDict) -> EventDict:
 
 
 def configure(level: str, format: str) -> None:
+    stderr = _Stderr()
     terminal = sys.stderr.isatty()
     console = format == "console" or (format == "auto" and terminal)
     renderer: Processor = (
@@ -72,5 +77,5 @@ def configure(level: str, format: str) -> None:
             renderer,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *_: _Stderr(),
+        logger_factory=lambda *_: stderr,
     )

@@ -14,6 +14,7 @@ log = structlog.get_logger()
 class PinnedBaseline:
     def __init__(self, path: str, store: Store) -> None:
         self.in_force: baseline.Baseline | None = None
+        self.usable = False
         self._path = path
         self._store = store
         self._seen: tuple[int, ...] | None = None
@@ -28,7 +29,7 @@ class PinnedBaseline:
             seen = ()
         if seen == self._seen:
             return
-        self._seen = seen
+        self._seen, self.usable = seen, False
         try:
             self.in_force = baseline.load(self._path)
         except UserError as error:
@@ -36,5 +37,6 @@ class PinnedBaseline:
             log.error(f"cannot use the baseline file; going on with {kept}", cause=error)
             self._store.count("opwatch_baseline_errors")
             return
+        self.usable = True
         self._store.kernels.pinned = {entry.id: entry.mean_seconds for entry in self.in_force.kernels}
         log.info("baseline pinned", file=self._path, kernels=len(self.in_force.kernels))

@@ -47,6 +47,9 @@ class StateFile:
         self._saved = b""  # digest of what is on disk
         self._failing = False
 
+    def paths(self) -> list[str]:
+        return [str(self.path.with_suffix(suffix)) for suffix in (".json", ".tmp", ".unusable")]
+
     def load(self) -> State | None:
         """Raises UserError only if another daemon has the folder."""
         with suppress(OSError):  # saving will report it

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import select
 import signal
 import socket
 import ssl
@@ -19,7 +20,8 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families
 from sidecar import daemon as daemon_module
 from sidecar.logs import PER_WINDOW, RateLimit
 from sidecar.web.server import MAX_CONNECTIONS
-from tests.support import OPWATCH, Scrape, append, line, wait_for
+from tests.prometheus import free_port
+from tests.support import NO_PROXY, OPWATCH, Scrape, append, line, wait_for
 
 
 @pytest.fixture
@@ -151,13 +153,14 @@ def test_ctrl_c_does_not_wait_for_a_scrape(log, serve):
 
 
 def test_the_applications_output_passes_through(log, serve, tmp_path):
-    append(log, b"started\n" + line() + b"request 1 ... " + line() + b"done \xff\n")
+    own = b'2027-01-02T10:00:00.123Z ERROR\n{"log":"x","stream":"audit"}\nMKL_VERBOSE is set\n'
+    append(log, b"started\n" + line() + b"request 1 ... " + line() + b"done \xff\n" + own)
     with (output := tmp_path / "stdout").open("wb") as stdout:
         daemon = serve(tmp_path, "--passthrough", stdout=stdout)
     assert daemon.scrape().count == 5
     daemon.process.terminate()
     daemon.process.wait(30)
-    assert output.read_bytes() == b"started\nrequest 1 ... \ndone \xff\n"
+    assert output.read_bytes() == b"started\nrequest 1 ... \ndone \xff\n" + own
 
 
 def test_a_blocked_stdout_drops_output_but_not_metrics(log, serve):
@@ -208,3 +211,26 @@ def test_repeated_log_messages_are_limited():
             continue
     assert [event["file"] for event in shown] == [*range(PER_WINDOW), 0]
     assert sum(event.get("similar_left_out", 0) for event in shown) == 100 - PER_WINDOW
+
+
+def test_a_blocked_pipe_for_both_outputs_stalls_nothing_and_a_slow_one_loses_nothing(log):
+    port, (reader, writer) = free_port(), os.pipe()
+    os.set_blocking(writer, False)
+
+    def scrape():
+        return Scrape(NO_PROXY.open(f"http://127.0.0.1:{port}/metrics", timeout=30).read().decode())
+
+    append(log, chatter := b"chatter\n" * 100_000)
+    command = [*OPWATCH, "serve", log, "--no-state", "--passthrough", "--listen", f"127.0.0.1:{port}"]
+    with subprocess.Popen(command, stdout=writer, stderr=writer) as process, open(reader, "rb", 0) as output:
+        try:
+            wait_for(lambda: not select.select([], [writer], [], 0)[1])
+            wait_for(lambda: not scrape().sum("opwatch_lag_bytes"))
+            log.write_bytes(line())  # the truncation is logged
+            wait_for(lambda: scrape().count == 4)
+            received = b""
+            while len(received) < len(chatter):
+                received += output.read(1 << 16)
+        finally:
+            process.kill()
+    assert received.count(b"chatter") > 99_900

@@ -203,7 +203,10 @@ def test_input_is_untouched_without_the_flag_and_strangers_even_with_it(harness)
     append(harness.log, content := line() * 10_000)
     harness.scrape(seconds=60)
     assert harness.log.read_bytes() == content
-    append(stranger := harness.folder / "vocabulary.txt", content := b"word\n" * 500_000)
+    append(
+        stranger := harness.folder / "vocabulary.txt",
+        content := b"MKL_VERBOSE is not set\n" * 50_000 + line(),
+    )
     harness.start(reclaim=True).scrape(seconds=60)
     assert stranger.read_bytes() == content
 

@@ -87,3 +87,28 @@ def test_20_a_report_of_running_totals_adds_only_its_growth(harness):
         append(harness.log, path.read_bytes())
     assert harness.scrape().count == 2 * executions(path)
     assert set(harness.scrape().by("kernel", "inference_kernel_executions_total").values()) == {2 * 152}
+
+
+@pytest.mark.parametrize("change", ["rename", "truncate", "rewrite", "replace"])
+def test_20_running_totals_outlive_their_file(harness, change):
+    (path,) = recordings("pplnn", "cumulative_same_process.log")
+    content = path.read_bytes()
+    cut = content.index(b"\n", content.index(b"SCHED_LOST")) + 1
+    append(harness.log, content[:cut])
+    harness.scrape()
+    if change in ("rename", "replace"):
+        harness.log.rename(harness.folder.parent / "old")
+    harness.log.write_bytes(b"")
+    harness.scrape()
+    append(harness.log, content if change in ("rewrite", "replace") else content[cut:])
+    assert harness.scrape().count == executions(path)
+
+
+def test_a_reader_that_is_told_to_stop_does_not_condemn_the_file(harness):
+    (harness.folder / "a.json").write_bytes(FIRST)
+    harness.engine.catch_up(0, scan=True)
+    harness.now += 1
+    harness.engine.step()
+    harness.engine.ingest.pickup._job.process.terminate()
+    scrape = harness.scrape()
+    assert (scrape.count, scrape.rejected) == (executions(PROFILES[0]), {})

@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import re
 
 import pytest
 
@@ -170,7 +171,7 @@ def test_noise_trivial_ops_and_thresholds(compare):
     trivial = [(line(10) + line(time, op="eltwise")) * 50 for time in (0.01, 0.1)]
     assert (compare(*trivial)[0], compare(*trivial, "--min-share", 0, "--min-loss", 0)[0]) == (0, 1)
     slight = line(1) * 50, line(1.1) * 50
-    assert (compare(*slight)[0], compare(*slight, "--threshold", 1.05, "--min-loss", 0.05)[0]) == (0, 1)
+    assert (compare(*slight)[0], compare(*slight, "--threshold", 1.05)[0]) == (0, 1)
 
 
 def test_one_slow_shape_among_many_is_found(compare):
@@ -231,3 +232,44 @@ def test_names_stay_text_in_markdown(tmp_path):
     result = run("compare", tmp_path / "old", tmp_path / "new", "--format", "Markdown")
     assert r"| \<b\>\|\[a\](b) |" in result.stdout
     assert "<b>" not in result.stdout
+
+
+def test_kernels_that_old_lacks_are_named_and_a_new_reference_kernel_fails(compare):
+    code, result = compare(line(2) * 50, (line(2) + line(1, op="softmax", shape="8")) * 50)
+    assert (code, "softmax's kernels with 33%" in result["differences"][0]) == (0, True)
+    code, result = compare(line(2) * 50, (line(2) + line(1, op="softmax", shape="8", impl="ref:any")) * 50)
+    assert (code, result["ops"][0]["causes"]) == (1, ["a new reference kernel: ref:any"])
+
+
+def test_page_faults_do_not_excuse_every_shape_of_an_op(compare):
+    shapes = [f"{batch}x48x32x32" for batch in (2, 4, 8, 16)]
+    old, new = (
+        (line(3) + b"".join(line(time, op="eltwise", shape=s) for s in shapes)) * 50 for time in (0.2, 0.5)
+    )
+    assert compare(old, new)[0] == 1
+
+
+def test_the_served_baseline_tells_how_its_times_were_learned(harness):
+    for name in ("good", "isa-avx2"):
+        append(harness.log, recording(name))
+        harness.scrape()
+    learned = harness.start().engine.baseline()
+    assert "AVX-512" in learned.runtimes["onednn"].isa
+    assert {entry.impl for entry in learned.kernels if entry.op == "convolution"} == {"jit:avx512_core"}
+
+
+def test_a_baseline_may_be_piped_or_gzipped_and_no_input_is_overwritten(tmp_path):
+    packed = gzip.compress(run("baseline", GOOD).stdout_bytes)
+    assert run("compare", "-", DATA / "regression/isa-avx2.log.gz", input=packed).exit_code == 1
+    assert run("compare", "-", GOOD, input=recording("good")).exit_code == 0
+    (log := tmp_path / "v.log").write_bytes(line() * 20)
+    assert [run(command, log, "-o", log).exit_code for command in ("baseline", "report", "timeline")] == [
+        2
+    ] * 3
+    assert log.read_bytes() == line() * 20
+
+
+def test_a_bigger_batch_in_a_libnd4j_report_is_another_kernel(compare):
+    text = (DATA / "nd4j/graph_two_reports.log").read_bytes()
+    assert compare(text, text)[0] == 0
+    assert compare(text, re.sub(rb"(\[\d, )\d+", rb"\g<1>999", text))[1]["verdict"] == "could not compare"

@@ -54,7 +54,8 @@ def test_a_last_line_without_newline_counts_with_a_warning(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b"hello\n", os.urandom(5000), gzip.compress(b"hello\n"), b"\x1f\x8bxx" * 9]
+    "content",
+    [b"", b"hello\n", bytes(range(256)) * 20, gzip.compress(b"hello\n", mtime=0), b"\x1f\x8bxx" * 9],
 )
 def test_nothing_recognisable_is_exit_2(tmp_path, content):
     (tmp_path / "f").write_bytes(content)

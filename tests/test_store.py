@@ -36,15 +36,16 @@ def test_buckets_equal_those_of_one_at_a_time(batches):
 
 
 def test_kernel_series_go_to_the_costliest_and_never_step_back():
-    store, rng, shown = Store(Limits(kernel_series=5, tracked_kernels=30)), random.Random(1), {}
+    store, rng, shown = Store(Limits(kernel_series=5, tracked_kernels=90)), random.Random(1), {}
     for round in range(300):
         store.add("s", [Executions(kernel(f"s{rng.randrange(200)}"), [rng.random()], 1) for _ in range(10)])
         if round > 100:
             store.add("s", [Executions(kernel("late and costly"), [2.0], 1)])
         for totals in store.snapshot().kernels:
-            assert totals.seconds >= shown.get(totals.id, 0)
-            shown[totals.id] = totals.seconds
-    assert len(store.kernels.totals) <= 30
+            count, seconds = shown.get(totals.id, (0, 0))
+            assert totals.count >= count and totals.seconds >= seconds
+            shown[totals.id] = totals.count, totals.seconds
+    assert len(store.kernels.totals) <= 90
     assert store.snapshot().kernels[0].kernel.shape == "late and costly"
 
 
@@ -96,3 +97,22 @@ def test_annotations_with_ever_new_names_leave_room_for_ops():
     store.add("s", [Executions(kernel(op=f"step {n}", impl="annotation"), [1.0], 1) for n in range(5000)])
     store.add("s", [Executions(kernel(op=f"op{n}"), [1.0], 1) for n in range(150)])
     assert sum(op.key[3].startswith("op") for op in store.totals().ops) == 150
+
+
+def test_a_kernel_that_was_shown_outlasts_a_flood_of_costlier_ones():
+    store = Store(Limits(kernel_series=2, tracked_kernels=30))
+    store.add("s", [Executions(kernel("shown"), [1e-6] * 1000, 1)])
+    store.snapshot()
+    store.add(
+        "s",
+        [Executions(kernel(f"s{n}"), [1.0], 1) for n in range(100)] + [Executions(kernel("shown"), [5], 1)],
+    )
+    assert store.snapshot().kernels[0].count == 1001
+
+
+def test_a_spike_within_a_profile_does_not_move_its_slowdown():
+    store, ratios = Store(Limits()), []
+    for times in ([1.0] * 100, [1.0] * 85 + [5.0] * 15, [2.0] * 100):
+        store.add_report("s", "onednn", [Executions(kernel(), times, 1)])
+        ratios.append(store.figures["inference_report_slowdown_ratio", "s", "onednn"])
+    assert ratios == pytest.approx([1, 1, 2])

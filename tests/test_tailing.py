@@ -379,3 +379,57 @@ def test_named_sources_keep_their_labels_and_share_no_file(harness):
     scrape = harness.start().scrape()
     assert scrape.sum("inference_op_executions_total", source="a", model="resnet", team="ml") == 2
     assert scrape.sum("inference_op_executions_total", source="rest", model="", team="ml") == 3
+
+
+@pytest.mark.parametrize("name", ["v.log.1", "v.log.old", "v.1.log", "v-20270102.log", "old/v.log.1"])
+@pytest.mark.parametrize("between", ["nothing", "look", "stop", "remove"])
+def test_02_copytruncate_again_and_again_under_any_name(harness, name, between):
+    (copy := harness.folder / name).parent.mkdir(exist_ok=True)
+    for round in range(4):
+        append(harness.log, lines(40, first=50 * round + 1))
+        harness.scrape()
+        append(harness.log, lines(10, first=50 * round + 41))
+        if between in ("stop", "remove"):
+            harness.stop()
+        if between == "remove":
+            copy.unlink(missing_ok=True)
+        shutil.copy(harness.log, copy)
+        if between == "look":
+            harness.scrape()
+        harness.log.write_bytes(b"")
+        assert_counted((harness if harness.engine else harness.start()).scrape(), 50 * round + 50)
+
+
+def test_an_old_truncation_does_not_swallow_later_rotations_of_like_lines(tailer):
+    append(tailer.log, line() * 100)
+    tailer.read()
+    tailer.log.write_bytes(b"")
+    tailer.read()
+    time.sleep(0.02)
+    for number in range(3):
+        append(tailer.log, line() * 100)
+        tailer.log.rename(f"{tailer.log}.{number}")
+    append(tailer.log, line() * 100)
+    assert tailer.scrape().count == 500
+
+
+def test_a_line_split_by_the_kubelets_rotation_counts(tailer):
+    append(tailer.log, b"2027-01-02T07:10:14.5Z stdout P " + line()[:70] + b"\n")
+    tailer.read()
+    tailer.log.rename(f"{tailer.log}.20270102-071014")
+    append(tailer.log, b"2027-01-02T07:10:14.6Z stdout F " + line()[70:])
+    scrape = tailer.scrape()
+    assert (scrape.count, scrape.rejected) == (1, {})
+
+
+def test_the_state_may_lie_beside_the_logs(harness):
+    append(harness.log, lines(10))
+    scrape = harness.start(state_dir=str(harness.folder)).scrape()
+    assert (scrape.count, harness.scrape().sum("opwatch_files")) == (10, 1)
+
+
+def test_junk_in_place_of_times_is_not_hoarded(harness):
+    append(harness.log, line() + line("x" * 100_000) * 400)
+    harness.read()
+    assert sum(map(len, harness.engine.ingest._outboxes["default"].buffers.values())) < 15e6
+    assert harness.scrape().rejected == {"bad_time": 400}

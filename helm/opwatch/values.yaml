@@ -131,9 +131,10 @@ rules:
     minLostShare: 0.25
     # Expected op seconds per second below which a pod or workload counts as idle.
     minBusy: 0.001
-    # A regular expression. These oneDNN ops only move data, and take several times as long in a process
-    # whose allocator happens to hand them fresh pages. Dashboards still show them.
-    ignoreOps: reorder|eltwise|binary|concat|sum
+    # A regular expression. These oneDNN ops take several times as long in a process whose allocator
+    # happens to hand them fresh pages, so they count only from a higher ratio.
+    dataMovingOps: reorder|eltwise|binary|concat|sum
+    dataMovingRatio: 5
   rollout:
     # How long earlier revisions are remembered, and so how long the alert can fire after a rollout.
     lookback: 6h

@@ -5,19 +5,19 @@ groups:
     interval: 30s
     rules:
       - record: workload_op:inference_op_compared_seconds:rate
-        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op) (rate(inference_op_compared_seconds_total{op!~"reorder|eltwise|binary|concat|sum"}[5m]))
+        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op) (rate(inference_op_compared_seconds_total[5m]))
       - record: workload_op:inference_op_expected_seconds:rate
-        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op) (rate(inference_op_expected_seconds_total{op!~"reorder|eltwise|binary|concat|sum"}[5m]))
+        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op) (rate(inference_op_expected_seconds_total[5m]))
       - alert: OpwatchSlowdown
         expr: |-
           (
-            workload_op:inference_op_compared_seconds:rate / workload_op:inference_op_expected_seconds:rate > 1.3
+            (workload_op:inference_op_compared_seconds:rate unless workload_op:inference_op_compared_seconds:rate{runtime="onednn", op=~"reorder|eltwise|binary|concat|sum"} / workload_op:inference_op_expected_seconds:rate < 5) / workload_op:inference_op_expected_seconds:rate > 1.3
             and workload_op:inference_op_compared_seconds:rate - workload_op:inference_op_expected_seconds:rate
-              > on (cluster, job, namespace, workload, source) group_left () 0.25 * (sum by (cluster, job, namespace, workload, source) (workload_op:inference_op_expected_seconds:rate) > 0.001)
+              > on (cluster, job, namespace, workload, source) group_left () 0.25 * (sum by (cluster, job, namespace, workload, source) (workload_op:inference_op_expected_seconds:rate unless workload_op:inference_op_compared_seconds:rate{runtime="onednn", op=~"reorder|eltwise|binary|concat|sum"} / workload_op:inference_op_expected_seconds:rate < 5) > 0.001)
           )
           or on (cluster, job, namespace, workload, source)
-          sum by (cluster, job, namespace, workload, source) (workload_op:inference_op_compared_seconds:rate)
-            / (sum by (cluster, job, namespace, workload, source) (workload_op:inference_op_expected_seconds:rate) > 0.001) > 1.3
+          sum by (cluster, job, namespace, workload, source) (workload_op:inference_op_compared_seconds:rate unless workload_op:inference_op_compared_seconds:rate{runtime="onednn", op=~"reorder|eltwise|binary|concat|sum"} / workload_op:inference_op_expected_seconds:rate < 5)
+            / (sum by (cluster, job, namespace, workload, source) (workload_op:inference_op_expected_seconds:rate unless workload_op:inference_op_compared_seconds:rate{runtime="onednn", op=~"reorder|eltwise|binary|concat|sum"} / workload_op:inference_op_expected_seconds:rate < 5) > 0.001) > 1.3
         for: 10m
         labels:
           severity: critical
@@ -47,11 +47,11 @@ groups:
     interval: 30s
     rules:
       - record: revision_kernel:inference_kernel_seconds:rate
-        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) (rate(inference_kernel_seconds_total{op!~"reorder|eltwise|binary|concat|sum"}[5m]))
+        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) (rate(inference_kernel_seconds_total[5m]))
       - record: revision_kernel:inference_kernel_executions:rate
-        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) (rate(inference_kernel_executions_total{op!~"reorder|eltwise|binary|concat|sum"}[5m]))
+        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) (rate(inference_kernel_executions_total[5m]))
       - record: revision:process_start_time_seconds:min
-        expr: min by (cluster, job, namespace, workload, revision) (process_start_time_seconds{job="opwatch"})
+        expr: min by (cluster, job, namespace, workload, revision) (process_start_time_seconds and on (job, instance) opwatch_build_info)
       # One series for each workload: the revision that appeared last.
       - record: revision:process_start_time_seconds:newest
         expr: topk by (cluster, job, namespace, workload) (1, min_over_time(revision:process_start_time_seconds:min[6h]))
@@ -82,13 +82,13 @@ groups:
       - alert: OpwatchRolloutSlowdown
         expr: |-
           (
-            workload_op:inference_kernel_seconds:newest_rate / workload_op:inference_kernel_seconds:newest_expected_rate > 1.3
+            (workload_op:inference_kernel_seconds:newest_rate unless workload_op:inference_kernel_seconds:newest_rate{runtime="onednn", op=~"reorder|eltwise|binary|concat|sum"} / workload_op:inference_kernel_seconds:newest_expected_rate < 5) / workload_op:inference_kernel_seconds:newest_expected_rate > 1.3
             and workload_op:inference_kernel_seconds:newest_rate - workload_op:inference_kernel_seconds:newest_expected_rate
-              > on (cluster, job, namespace, workload, source) group_left () 0.25 * (sum by (cluster, job, namespace, workload, source) (workload_op:inference_kernel_seconds:newest_expected_rate) > 0.001)
+              > on (cluster, job, namespace, workload, source) group_left () 0.25 * (sum by (cluster, job, namespace, workload, source) (workload_op:inference_kernel_seconds:newest_expected_rate unless workload_op:inference_kernel_seconds:newest_rate{runtime="onednn", op=~"reorder|eltwise|binary|concat|sum"} / workload_op:inference_kernel_seconds:newest_expected_rate < 5) > 0.001)
           )
           or on (cluster, job, namespace, workload, source)
-          sum by (cluster, job, namespace, workload, source) (workload_op:inference_kernel_seconds:newest_rate)
-            / (sum by (cluster, job, namespace, workload, source) (workload_op:inference_kernel_seconds:newest_expected_rate) > 0.001) > 1.3
+          sum by (cluster, job, namespace, workload, source) (workload_op:inference_kernel_seconds:newest_rate unless workload_op:inference_kernel_seconds:newest_rate{runtime="onednn", op=~"reorder|eltwise|binary|concat|sum"} / workload_op:inference_kernel_seconds:newest_expected_rate < 5)
+            / (sum by (cluster, job, namespace, workload, source) (workload_op:inference_kernel_seconds:newest_expected_rate unless workload_op:inference_kernel_seconds:newest_rate{runtime="onednn", op=~"reorder|eltwise|binary|concat|sum"} / workload_op:inference_kernel_seconds:newest_expected_rate < 5) > 0.001) > 1.3
         for: 10m
         labels:
           severity: critical
@@ -100,18 +100,19 @@ groups:
       - record: revision_kernel:inference_kernel_seconds:peer_mean
         expr: |-
           quantile by (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) (
-            0.33, rate(inference_kernel_seconds_total{op!~"reorder|eltwise|binary|concat|sum"}[5m]) / (rate(inference_kernel_executions_total{op!~"reorder|eltwise|binary|concat|sum"}[5m]) > 0.1)
+            0.33, rate(inference_kernel_seconds_total[5m]) / (rate(inference_kernel_executions_total[5m]) > 0.1)
           ) > 5e-6
+          unless on (runtime, op) revision_kernel:inference_kernel_seconds:rate{runtime="onednn", op=~"reorder|eltwise|binary|concat|sum"}
       - record: pod:inference_kernel_seconds:peer_compared_rate
         expr: |-
           sum by (cluster, job, namespace, workload, source, pod, instance) (
-            rate(inference_kernel_seconds_total{op!~"reorder|eltwise|binary|concat|sum"}[5m])
+            rate(inference_kernel_seconds_total[5m])
             and on (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) revision_kernel:inference_kernel_seconds:peer_mean
           )
       - record: pod:inference_kernel_seconds:peer_expected_rate
         expr: |-
           sum by (cluster, job, namespace, workload, source, pod, instance) (
-            rate(inference_kernel_executions_total{op!~"reorder|eltwise|binary|concat|sum"}[5m])
+            rate(inference_kernel_executions_total[5m])
             * on (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) group_left () revision_kernel:inference_kernel_seconds:peer_mean
           )
       - alert: OpwatchPodSlowerThanPeers
@@ -180,6 +181,7 @@ groups:
       - alert: OpwatchDown
         expr: |-
           up{job="opwatch"} == 0
+          or (up == 0 and on (job, instance) last_over_time(opwatch_build_info[6h]))
         for: 10m
         labels:
           severity: warning
@@ -191,6 +193,7 @@ groups:
         expr: |-
           rate(opwatch_lines_read_total[5m]) > 0
           and time() - opwatch_last_record_timestamp_seconds > 1800
+          and on (job, instance) time() - process_start_time_seconds > 1800
         for: 10m
         labels:
           severity: warning
@@ -238,3 +241,13 @@ groups:
           summary: "The state cannot be saved."
           description: "{{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} reclaims no disk space while it cannot save, and would count from zero after a restart."
           runbook_url: "docs/runbook.md#opwatchstatenotsaved"
+      - alert: OpwatchBaselineUnusable
+        expr: |-
+          opwatch_baseline_file_usable == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The pinned baseline file cannot be used."
+          description: "{{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} judges by an older or a learned baseline, since the pinned file is missing or damaged."
+          runbook_url: "docs/runbook.md#opwatchbaselineunusable"

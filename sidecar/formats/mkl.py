@@ -86,35 +86,38 @@ class MklReader(LineReader):
             if not marker:
                 rest.append(line)
                 continue
+            parts = cut(text)
+            if parts and (buffer := buffer_of(parts[0])) is not None:
+                buffer += parts[1]
+            elif not (parts and self._read_new_call(Call(*parts[0]), parts[1])) and not self._read_untimed(
+                text
+            ):
+                rest.append(line)  # it only mentions the variable
+                continue
             if before and MARKER in before:
                 self.out.reject("torn_line")
             elif before:
                 rest.append(before)
-            parts = cut(text)
-            if parts is None:
-                self._read_untimed(text)
-            elif (buffer := buffer_of(parts[0])) is not None:
-                buffer += parts[1]
-            else:
-                self._read_new_call(Call(*parts[0]), parts[1], text)
         return rest
 
-    def _read_new_call(self, call: Call, time: bytes, text: bytes) -> None:
+    def _read_new_call(self, call: Call, time: bytes) -> bool:
         try:
             kernel = kernel_of(call)
         except UnicodeDecodeError:
             self.out.reject("invalid_utf8")
-            return
-        if kernel is None:
-            self._read_untimed(text)
-            return
-        self.out.remember(call, sum(map(len, call)), kernel).extend(time)
-        if threads := _THREADS.search(text):
-            self.out.emit(RuntimeInfo("mkl", threads=threads[1].decode()))
+            return True
+        if kernel:
+            self.out.remember(call, sum(map(len, call)), kernel).extend(time)
+            if threads := _THREADS.search(call.tail):
+                self.out.emit(RuntimeInfo("mkl", threads=threads[1].decode()))
+        return kernel is not None
 
-    def _read_untimed(self, text: bytes) -> None:
+    def _read_untimed(self, text: bytes) -> bool:
         words = text.decode(errors="replace")
         if banner := _BANNER.match(words):
             self.out.emit(RuntimeInfo("mkl", version=banner[1], isa=(banner[2] or "").strip()))
         elif _ROUTINE.match(words):
             self.out.reject("bad_time" if ") " in words else "torn_line")
+        else:
+            return False
+        return True

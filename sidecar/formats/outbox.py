@@ -26,6 +26,7 @@ MAX_MILLISECONDS = MAX_EXECUTION_SECONDS * 1000
 CACHE_ENTRY_BYTES = 700  # measured cost of one entry beyond its text
 MAX_CACHE_BYTES = 10 << 20  # over all sources: some 12,000 kernels
 LINES_PER_TURN = 25_000
+MAX_BYTES_PER_TURN = 12 << 20
 LINES_PER_KERNEL = 80  # what a buffer should hold, on average, before it is emptied
 DEAL_BYTES = 40
 INTERLEAVED_TIMES = 1000
@@ -57,7 +58,9 @@ class Outbox:
         # Kernel text -> milliseconds as text, each ending in a newline.
         self.buffers: dict[Hashable, bytearray] = {}
         self.cache_bytes = 0
+        self.rejected_so_far = 0
         self.lines_waiting = 0
+        self._bytes_waiting = 0
         self._turn = 0
         self._kernels: dict[Hashable, tuple[_Variant, ...]] = {}  # by shape
         self._records: list[Record] = []
@@ -68,6 +71,7 @@ class Outbox:
 
     def reject(self, reason: Reason, count: int = 1) -> None:
         self._rejected[reason] += count
+        self.rejected_so_far += count
 
     def remember(self, key: Hashable, key_bytes: int, kernel: Kernel, cache: str | None = None) -> bytearray:
         """Give a kernel a buffer for its execution times or, with `cache`, for its creation times."""
@@ -88,12 +92,14 @@ class Outbox:
         self._kernels.clear()
         self.cache_bytes = 0
 
-    def collect(self) -> Iterator[Record]:
+    def collect(self, input_bytes: int) -> Iterator[Record]:
         """What is worth handing over after a block of lines. Buffers take turns, so few are full at once."""
-        if self.lines_waiting < LINES_PER_TURN:
+        self._bytes_waiting += input_bytes
+        long_lines = self._bytes_waiting > MAX_BYTES_PER_TURN  # their "times" may be any junk
+        if self.lines_waiting < LINES_PER_TURN and not long_lines:
             return self._hand_over(())
-        self.lines_waiting, self._turn = 0, self._turn + 1
-        turns = len(self._kernels) * LINES_PER_KERNEL // LINES_PER_TURN + 1
+        self.lines_waiting, self._bytes_waiting, self._turn = 0, 0, self._turn + 1
+        turns = 1 if long_lines else len(self._kernels) * LINES_PER_KERNEL // LINES_PER_TURN + 1
         return self._hand_over(islice(self._kernels.values(), self._turn % turns, None, turns))
 
     def drain(self) -> Iterator[Record]:

@@ -79,7 +79,7 @@ _ARCHIVE = re.compile(rb"\x1f\x8b|\x28\xb5\x2f\xfd|\xfd7zXZ\x00|BZh\d1AY&SY|PK\x
 
 def profile_format(head: bytes) -> ProfileFormat | None:
     """The format of a whole-file profile, plain or gzipped, from its first HEAD_BYTES."""
-    head = _unpacked(head)
+    head = unpacked_head(head)
     return next((format for format in PROFILE_FORMATS if format.head.match(head)), None)
 
 
@@ -90,14 +90,14 @@ def is_named_as_profile(name: str, head: bytes) -> bool:
 
 def is_second_copy(head: bytes) -> bool:
     """JAX writes each capture twice: as an xplane file, which we read, and as a gzipped trace."""
-    return head.startswith(GZIP_MAGIC) and b'"displayTimeUnit"' in _unpacked(head)
+    return head.startswith(GZIP_MAGIC) and b'"displayTimeUnit"' in unpacked_head(head)
 
 
 def is_archive(head: bytes) -> bool:
     return _ARCHIVE.match(head) is not None
 
 
-def _unpacked(head: bytes) -> bytes:
+def unpacked_head(head: bytes) -> bytes:
     """In small steps, so that damage further on does not hide the start."""
     if not head.startswith(GZIP_MAGIC):
         return head

@@ -1,30 +1,61 @@
-"""logrotate's `copytruncate` leaves a new file that repeats what we have read under another name."""
+"""Recognises a file that repeats what was read under another name, as logrotate's `copytruncate` leaves."""
 
 import os
+import re
 import time
+from collections import defaultdict
+from collections.abc import Iterable
+
+import msgspec
 
 from sidecar.inputs import tail
-from sidecar.inputs.tracked import TrackedFile
+from sidecar.inputs.discovery import FileId, original_of
+from sidecar.inputs.tracked import TextState, TrackedFile
 
+MAX_CUTS = 16
+MAX_ORIGINALS = 16
 CUT_WAIT_SECONDS = 5
 MAX_COPY_SECONDS = 600
 QUICK_COPY_BYTES = 1 << 20
 
 
-def resume(copy: TrackedFile, descriptor: int, family: list[TrackedFile]) -> bool:
-    """If the file is a copy of one that was since cut, go on from where reading stood at the cut."""
-    size = os.fstat(descriptor).st_size
-    cuts = [(relative, cut) for relative in family for cut in relative.truncated_at]
-    for relative, cut in cuts:
-        if tail.continues(descriptor, cut[0]):
-            copy.position, copy.text = cut
-            relative.truncated_at.remove(cut)
-            return True
-    for relative, cut in cuts:
-        if 0 < size < cut[0].offset and tail.same_head(descriptor, cut[0]):
-            copy.position = tail.at_end(descriptor)  # we had read further than the copy got
-            relative.truncated_at.remove(cut)
-            return True
+class Cut(msgspec.Struct):
+    """Where reading stood when a file was found truncated."""
+
+    id: FileId
+    path: bytes
+    position: tail.Position
+    text: TextState
+    noticed_ns: int
+
+
+def record_cut(cuts: list[Cut], file: TrackedFile) -> None:
+    cuts[:] = [*cuts[1 - MAX_CUTS :], Cut(file.id, file.path, file.position, file.text, time.time_ns())]
+
+
+def resume(file: TrackedFile, descriptor: int, cuts: list[Cut]) -> bool:
+    """If an unread file holds what was read before a cut, go on from there."""
+    status = os.fstat(descriptor)
+    for cut in reversed(cuts):
+        if cut.id == file.id:
+            # Rewritten with one more report. Other logs may well repeat themselves, and count again.
+            possible = bool(cut.text.held)
+        else:
+            is_the_log = is_named_after(cut.path, file.path) and not original_of(file.name)
+            possible = status.st_mtime_ns <= cut.noticed_ns and not is_the_log
+        if possible and tail.continues(descriptor, cut.position):
+            file.position, file.text = cut.position, cut.text
+        elif (
+            possible
+            and is_named_after(file.path, cut.path)
+            and status.st_size < cut.position.offset
+            and tail.same_head(descriptor, cut.position)
+        ):
+            file.position = tail.at_end(descriptor)  # we had read further than the copy got
+        else:
+            continue
+        cuts.remove(cut)
+        return True
     return False
 
 
@@ -33,3 +64,36 @@ def cut_may_follow(descriptor: int, waited_seconds: float) -> bool:
     status = os.fstat(descriptor)
     copying = status.st_size >= QUICK_COPY_BYTES and time.time() - status.st_mtime < CUT_WAIT_SECONDS
     return waited_seconds < (MAX_COPY_SECONDS if copying else CUT_WAIT_SECONDS)
+
+
+def is_named_after(copy: bytes, original: bytes) -> bool:
+    """True for `v.log.1`, `v.log.old`, `v.1.log` or `old/v-20270102.log` after `v.log`."""
+    longer = len(os.path.basename(copy)) > len(os.path.basename(original))
+    return longer and _stem(original) in _beginnings(copy)
+
+
+class Originals:
+    """Finds the files that another one is named after."""
+
+    def __init__(self, files: Iterable[TrackedFile]) -> None:
+        self._by_stem = defaultdict(list)
+        for file in files:
+            if file.position.offset:
+                # It may have been rotated since it was copied.
+                for stem in {_stem(file.path), _stem(os.fsencode(original_of(file.name) or file.name))}:
+                    self._by_stem[stem].append(file)
+
+    def of(self, copy: TrackedFile) -> list[TrackedFile]:
+        alike = [
+            file for stem in _beginnings(copy.path) for file in self._by_stem.get(stem, [])[-MAX_ORIGINALS:]
+        ]
+        return [file for file in alike if file is not copy]
+
+
+def _stem(path: bytes) -> bytes:
+    return os.path.splitext(os.path.basename(path))[0]
+
+
+def _beginnings(path: bytes) -> list[bytes]:
+    name = os.path.basename(path)
+    return [name[: separator.start()] for separator in re.finditer(rb"[._-]", name)]

@@ -38,11 +38,11 @@ def root_of(pattern: str) -> str:
 
 
 def expand(pattern: str, skip: Container[str] = ()) -> Iterator[Found]:
-    """Folders are searched in depth, but for those in `skip`, hidden files and temporary files."""
+    """Folders are searched in depth, but for the paths in `skip`, hidden files and temporary files."""
     if not glob.has_magic(pattern) or os.path.lexists(pattern):
         return _visit(pattern, skip, 0)
     paths = sorted(glob.iglob(pattern, recursive=True))
-    wanted = (path for path in paths if _is_input(path) and os.path.dirname(path) not in skip)
+    wanted = (path for path in paths if _is_input(path))
     return (found for path in wanted for found in _visit(path, skip, 0))
 
 
@@ -72,9 +72,9 @@ def _is_input(path: str) -> bool:
 def _visit(path: str, skip: Container[str], depth: int) -> Iterator[Found]:
     try:
         status = os.stat(path)
-        if stat.S_ISREG(status.st_mode):
+        if stat.S_ISREG(status.st_mode) and path not in skip:
             yield Found(path, status)
-        elif stat.S_ISDIR(status.st_mode) and depth < MAX_FOLDER_DEPTH and path not in skip:
+        elif stat.S_ISDIR(status.st_mode) and depth < MAX_FOLDER_DEPTH:
             if depth and os.path.islink(path):
                 return  # links to folders can form loops
             for name in sorted(os.listdir(path)):

@@ -2,6 +2,8 @@
 
 import io
 import re
+from collections import defaultdict, deque
+from typing import Literal
 
 import msgspec
 
@@ -20,7 +22,7 @@ _CARRIAGE_RETURNS = re.compile(rb"\r\r?\n")
 
 class _DockerEntry(msgspec.Struct, gc=False):
     log: str
-    stream: str
+    stream: Literal["stdout", "stderr"]
 
 
 _decode_docker = msgspec.json.Decoder(_DockerEntry).decode
@@ -35,9 +37,17 @@ class Partials(msgspec.Struct, omit_defaults=True):
 
 
 class Unwrapper:
-    def __init__(self, partials: Partials) -> None:
+    def __init__(self, partials: Partials, keep_times: bool = False) -> None:
         self.partials = partials
         self.overlong_lines = 0
+        self._keep_times = keep_times
+        self._timed: dict[bytes, deque[bytes]] = defaultdict(deque)
+
+    def as_printed(self, line: bytes) -> bytes:
+        """For pass-through. A time with no stream after it may be the application's own, and is put back."""
+        if originals := self._timed.get(line):
+            return originals.popleft()
+        return line if line.endswith(b"\n") else line + b"\n"
 
     def lines(self, block: bytes) -> list[bytes]:
         """Split a block of whole lines. Each line returned ends in a newline."""
@@ -64,6 +74,8 @@ class Unwrapper:
                 if prefix[2]:
                     text = text[:-2] if text.endswith(b"\r\n") else text[:-1]
                 elif not pieces or not prefix[1]:
+                    if self._keep_times and not prefix[1]:
+                        self._timed[text].append(line)
                     texts.append(text)
                     continue
                 texts.append(self._join(prefix[1].decode(), text))
@@ -75,7 +87,7 @@ class Unwrapper:
                     continue
                 text = entry.log.encode()
                 if pieces or text[-1:] != b"\n":
-                    text = self._join("stderr" if entry.stream == "stderr" else "stdout", text)
+                    text = self._join(entry.stream, text)
                 texts.append(text)
             else:
                 texts.append(line)

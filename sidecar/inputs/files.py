@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Literal, Protocol
@@ -12,13 +12,15 @@ from msgspec import Struct, field
 
 from sidecar.inputs import copies, discovery, tail
 from sidecar.inputs.discovery import FileId, Found, file_id
+from sidecar.inputs.envelopes import Partials
 from sidecar.inputs.handles import Handles
 from sidecar.inputs.tracked import Kind, Signature, TextState, TrackedFile, signature
 
 MAX_FILES = 20_000
 MAX_RETIRED = 256
-MAX_RELATIVES = 64  # rotations of one log that a new one is checked against
 HEAD_BYTES = 16_384
+MAX_WAITED_BYTES = 64 << 20  # of a rotated file, before its successor is read too
+CLOCK_STEP_NS = 10_000_000  # file times lag the clock by up to this
 # How long a file that no pattern names any more must be silent before it is closed.
 DELETED_GRACE_SECONDS = 5
 MOVED_GRACE_SECONDS = 30
@@ -46,6 +48,7 @@ class SavedFiles(Struct):
     since_ns: int = field(default_factory=time.time_ns)  # files rotated before the first start are history
     files: list[TrackedFile] = []
     retired: list[TrackedFile] = []  # moved out of sight; they go on from their position if they return
+    cuts: list[copies.Cut] = []
 
 
 class Activity(Struct, gc=False):
@@ -53,6 +56,9 @@ class Activity(Struct, gc=False):
     seen: Signature | None = None
     matched: bool = True
     failing: bool = False
+    adopted_ns: int = 0  # 0 if that was before this run
+    predecessor: TrackedFile | None = None  # what had its name before
+    waiting_since: float | None = None  # as the suspected copy of a log that is about to be cut
 
 
 class FileSet:
@@ -61,26 +67,27 @@ class FileSet:
         patterns: Mapping[str, Sequence[str]],
         saved: SavedFiles,
         listener: Listener,
-        skip_folders: Iterable[str] = (),
+        skip_paths: Iterable[str] = (),
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.handles = Handles()
         self.activity: dict[TrackedFile, Activity] = {}
         self._patterns = patterns
         self._listener = listener
-        self._skip_folders = set(skip_folders)
+        self._skip_paths = set(skip_paths)
         self._clock = clock
         self._since_ns = saved.since_ns
         self._files: dict[FileId, TrackedFile] = {}
         self._retired = {file.id: file for file in saved.retired}
         self._due: dict[TrackedFile, None] = {}  # an ordered set: files take turns
         self._recent: set[TrackedFile] = set()
-        self._suspected_copies: dict[FileId, float] = {}
+        self._cuts = saved.cuts
+        self._originals: copies.Originals | None = None  # made when needed, and good until the next scan
         self._dangling: set[str] = set()
         self._own_output = _own_output()
         for file in map(_with_current_device, saved.files):
             if file.source in patterns:
-                self._track(file)
+                self._files[file.id], self.activity[file] = file, Activity(clock())
             else:  # its source was renamed or removed; the position is kept in case it is matched again
                 self._retired[file.id] = file
 
@@ -89,7 +96,9 @@ class FileSet:
         return bool(self._due)
 
     def saved(self) -> SavedFiles:
-        return SavedFiles(self._since_ns, list(self._files.values()), list(self._retired.values()))
+        return SavedFiles(
+            self._since_ns, list(self._files.values()), list(self._retired.values()), self._cuts
+        )
 
     def matched(self) -> Counter[str]:
         return Counter(file.source for file, activity in self.activity.items() if activity.matched)
@@ -98,6 +107,8 @@ class FileSet:
         """Find new files, follow moved ones, and let go of those that are finished."""
         now = self._clock()
         found = dict(self._discover())
+        holders = {file.path: file for file in self._files.values()}
+        self._originals = None
         for file, activity in list(self.activity.items()):
             activity.failing = False
             if file.id in found:
@@ -106,11 +117,6 @@ class FileSet:
                 self._note(file, status, now)
             else:
                 self._follow_unmatched(file, now)
-        self._suspected_copies = {id: at for id, at in self._suspected_copies.items() if id in found}
-        families = defaultdict(list)  # a log and its rotations
-        for file in self._files.values() if found else ():
-            if file.position.offset or file.truncated_at:
-                families[discovery.original_of(file.name) or file.name].append(file)
         for id, (source, entry) in found.items():
             if len(self._files) >= MAX_FILES:
                 log.warning("too many files; the rest wait until some are removed", limit=MAX_FILES)
@@ -118,8 +124,7 @@ class FileSet:
                 break
             file = self._retired.pop(id, TrackedFile(source, b"", id))
             file.source, file.path = source, os.fsencode(entry.path)
-            family = families.get(discovery.original_of(entry.path) or "", [])
-            self._adopt(file, entry.status, family[-MAX_RELATIVES:], start_at_end)
+            self._adopt(file, entry.status, holders.get(file.path), start_at_end)
 
     def poll(self) -> None:
         """Look for growth, without listing any folder."""
@@ -157,7 +162,7 @@ class FileSet:
             {path for _, path in patterns if os.path.islink(path) and not os.path.exists(path)}
         )
         for source, pattern in patterns:
-            for found in discovery.expand(pattern, self._skip_folders):
+            for found in discovery.expand(pattern, self._skip_paths):
                 if (id := file_id(found.status)) not in seen:
                     seen.add(id)
                     yield id, (source, found)
@@ -173,45 +178,67 @@ class FileSet:
             log.warning("link points to nothing yet", path=link)
         self._dangling = links
 
-    def _track(self, file: TrackedFile) -> None:
-        self._files[file.id] = file
-        self.activity[file] = Activity(self._clock())
-
     def _adopt(
-        self, file: TrackedFile, status: os.stat_result, family: list[TrackedFile], start_at_end: bool
+        self, file: TrackedFile, status: os.stat_result, predecessor: TrackedFile | None, start_at_end: bool
     ) -> None:
+        log.debug("reading", source=file.source, file=file.name)
+        self._files[file.id] = file
+        self.activity[file] = Activity(self._clock(), adopted_ns=time.time_ns(), predecessor=predecessor)
         try:
             # Opened now, so that a rotation before its first turn cannot take it away.
             descriptor = self._open(file)
             if start_at_end:
                 file.position, file.examined = tail.at_end(descriptor), signature(status)
-            elif family and not file.position.offset and self._await_copy(file, family):
-                self.handles.close(file)
-                return
         except OSError as error:
-            self._track(file)
             self.fail(file, error)
-            return
-        log.debug("reading", source=file.source, file=file.name)
-        self._track(file)
-        self._note(file, status, self._clock())
+        else:
+            self._note(file, status, self._clock())
 
-    def _await_copy(self, file: TrackedFile, family: list[TrackedFile]) -> bool:
-        """Place logrotate's copy where its original was cut. True while that cut may be yet to come."""
-        head = os.pread(self.handles.open(file), tail.MARK_BYTES, 0)
-        has_twin = False
-        for relative in family:
-            with suppress(OSError):
-                descriptor = self._open(relative)
-                if not tail.continues(descriptor, relative.position):
-                    self._restart(relative)
-                elif relative.position.offset and file.name.startswith(relative.name):
-                    has_twin |= os.pread(descriptor, len(head), 0) == head
-        descriptor = self.handles.open(file)
-        if copies.resume(file, descriptor, family):
+    def _place(self, file: TrackedFile) -> bool:
+        """Decide where an unread file's news begins. False while it may be the copy of an uncut log."""
+        activity, status = self.activity[file], os.fstat(self._open(file))
+        if not status.st_size:
+            return True
+        self._originals = self._originals or copies.Originals(self._files.values())
+        twins = [other for other in self._originals.of(file) if self._starts_alike(file, other, status)]
+        descriptor = self._open(file)
+        if not copies.resume(file, descriptor, self._cuts) and twins:
+            activity.waiting_since = (
+                self._clock() if activity.waiting_since is None else activity.waiting_since
+            )
+            if copies.cut_may_follow(descriptor, self._clock() - activity.waiting_since):
+                return False
+        if activity.predecessor and not file.position.offset:
+            self._take_over(file, descriptor, activity.predecessor)
+        activity.waiting_since = activity.predecessor = None
+        return True
+
+    def _starts_alike(self, file: TrackedFile, original: TrackedFile, status: os.stat_result) -> bool:
+        """Also notices the original's cut, if it has come."""
+        if original not in self.activity:
             return False
-        waited = self._clock() - self._suspected_copies.setdefault(file.id, self._clock())
-        return has_twin and copies.cut_may_follow(descriptor, waited)
+        with suppress(OSError):
+            head = os.pread(self._open(file), tail.MARK_BYTES, 0)
+            descriptor = self._open(original)
+            if not tail.continues(descriptor, original.position):
+                self._restart(original)
+            elif status.st_mtime_ns >= self.activity[original].adopted_ns - CLOCK_STEP_NS:
+                return (
+                    copies.is_named_after(file.path, original.path)
+                    and os.pread(descriptor, len(head), 0) == head
+                )
+        return False
+
+    def _take_over(self, file: TrackedFile, descriptor: int, predecessor: TrackedFile) -> None:
+        """A split line, an unfinished report or running totals go on in the file that has the name now."""
+        if predecessor in self._due:
+            return
+        self._listener.on_pause(predecessor)
+        old = predecessor.text
+        if old.held and tail.continues(descriptor, predecessor.position):
+            file.position = predecessor.position  # replaced by itself with one more report
+        file.text.held, file.text.partials = old.held, old.partials
+        old.held, old.partials = [], Partials(old.partials.wrapped)
 
     def _follow_unmatched(self, file: TrackedFile, now: float) -> None:
         """A writer may hold on to a file for a while after its rotation."""
@@ -272,7 +299,14 @@ class FileSet:
                 if file.kind == "profile" and not file.examined:
                     self._listener.on_profile(file)
                 return False
-        result = tail.read(descriptor, file.position)
+        if not file.position.offset:
+            predecessor = self.activity[file].predecessor
+            if predecessor and predecessor in self._due and predecessor.lag_bytes < MAX_WAITED_BYTES:
+                return True  # its last lines come first
+            if not self._place(file):
+                self.activity[file].seen = None  # so that the next look comes back here
+                return False
+        result = tail.read(self._open(file), file.position)
         if result is None:
             self._restart(file)
             return True
@@ -289,8 +323,9 @@ class FileSet:
         log.info("file was truncated or rewritten; reading it from the start", file=file.name)
         self._listener.on_event(file.source, "truncations", 1)
         self._listener.on_pause(file)
-        file.truncated_at = [*file.truncated_at[-3:], (file.position, file.text)]
-        file.position, file.reclaimed, file.text = tail.Position(), 0, TextState()
+        copies.record_cut(self._cuts, file)
+        # Running totals outlive the file's content; a part of a line does not.
+        file.position, file.reclaimed, file.text = tail.Position(), 0, TextState(held=file.text.held)
         self._due[file] = None
 
     def fail(self, file: TrackedFile, error: OSError) -> None:

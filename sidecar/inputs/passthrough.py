@@ -1,6 +1,7 @@
-"""Copies the application's own output to our stdout without ever waiting for it."""
+"""Writes to stdout or stderr without ever making the caller wait for their reader."""
 
 import os
+import select
 import threading
 
 MAX_WAITING_BYTES = 8 << 20
@@ -34,6 +35,9 @@ class Passthrough:
                 text = self._waiting[: 1 << 20]
             try:
                 written = os.write(self._descriptor, text)
+            except BlockingIOError:
+                written = 0
+                select.select([], [self._descriptor], [])
             except OSError:
                 written, self._broken = 0, True
             with self._changed:

@@ -1,5 +1,6 @@
 """Hands each finished profile file to a child process, one at a time, while tailing goes on."""
 
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Sequence
@@ -63,7 +64,8 @@ class Pickup:
             return None
         job, self._job = self._job, None
         output, errors, timed_out = job.result.result()
-        if not self._unchanged(job):
+        # A signal to stop, sent to all our processes, says nothing about the file.
+        if not self._unchanged(job) or -job.process.returncode in (signal.SIGTERM, signal.SIGINT):
             return None
         code = job.process.returncode
         if code == REFUSAL_EXIT_CODES["cut_off"] and not job.settled:
@@ -117,6 +119,7 @@ class Pickup:
             stdin=self._files.handles.open(file),
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
+            process_group=0,  # Ctrl-C is for the daemon
         )
         self._job = _Job(file, seen, settled, process, Future())
         Thread(target=self._wait, args=[self._job], name="pickup", daemon=True).start()

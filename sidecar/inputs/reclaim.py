@@ -3,6 +3,7 @@
 import ctypes
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 
 from sidecar.inputs import tail
@@ -36,7 +37,7 @@ def punch(file: TrackedFile, descriptor: int) -> int:
     return freed
 
 
-def remove_profile(file: TrackedFile) -> int:
+def remove_profile(file: TrackedFile, is_second_copy: Callable[[bytes], bool]) -> int:
     """Remove a profile, unless its path has new content by now."""
     status = os.stat(file.name)
     if file_id(status) != file.id or signature(status) != file.examined:
@@ -44,8 +45,13 @@ def remove_profile(file: TrackedFile) -> int:
     os.unlink(file.name)
     folder = os.path.dirname(file.name)
     if _CAPTURE_FOLDER.fullmatch(os.path.basename(folder)):
-        with suppress(OSError):
-            os.unlink(file.name.removesuffix(".xplane.pb") + ".trace.json.gz")  # JAX's copy of this capture
+        beside = file.name.removesuffix(".xplane.pb") + ".trace.json.gz"
+        with (
+            suppress(OSError),
+            open(beside, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)) as copy,
+        ):
+            if is_second_copy(copy.read(_PAGE_BYTES) or b""):
+                os.unlink(beside)
         with suppress(OSError):
             os.rmdir(folder)
     return status.st_size

@@ -23,7 +23,7 @@ class TextState(Struct, omit_defaults=True):
 
     partials: Partials = field(default_factory=Partials)
     held: list[bytes] = []  # lines of an unfinished report
-    recognised: bool = False
+    known_lines: int = 0
     binary: bool = False
 
 
@@ -37,8 +37,6 @@ class TrackedFile(Struct, eq=False, omit_defaults=True):
     position: Position = Position()
     reclaimed: int = 0
     text: TextState = field(default_factory=TextState)
-    # Where reading stood at the latest truncations: logrotate's copy of the file goes on from there.
-    truncated_at: list[tuple[Position, TextState]] = []
     examined: Signature | None = None  # the content of a profile that needs no further look
     digest: str = ""  # of that content, if it was counted
 

@@ -1,5 +1,6 @@
 """The baseline file: what each kernel normally takes, and how it ran."""
 
+import io
 import math
 from collections.abc import Iterable
 from typing import Annotated
@@ -72,13 +73,13 @@ class _Version(Struct):
     version: int
 
 
-def from_store(store: Store, kernels: Iterable[KernelTotals]) -> Baseline:
+def from_store(store: Store, kernels: Iterable[KernelTotals], banners: Iterable[RuntimeInfo]) -> Baseline:
     """Costliest first. Where sources share a kernel, the one that spent most time in it speaks."""
     entries: dict[KernelId, KernelBaseline] = {}
     for totals in sorted(kernels, key=lambda totals: -totals.seconds):
         if totals.learned_count:
             entries.setdefault(totals.id, _entry(totals))
-    info = {runtime: info for (_, runtime), info in store.info.items()}
+    info = {banner.runtime: banner for banner in banners}
     runtimes: dict[str, Environment] = {}
     for op in store.ops.totals.values():
         banner = info.get(op.key[1], RuntimeInfo(""))
@@ -108,17 +109,22 @@ def is_baseline(head: bytes) -> bool:
 
 def load(path: str) -> Baseline:
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            text = file.read(MAX_READ_BYTES + 1)
+        with open(path, "rb") as file:
+            return read(file, path)
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}") from None
+
+
+def read(file: io.BufferedIOBase, path: str) -> Baseline:
+    try:
+        text = file.read(MAX_READ_BYTES + 1).decode("utf-8-sig")
         if len(text) > MAX_READ_BYTES:
             raise UserError(f"{path}: a baseline file may have at most {MAX_READ_BYTES} bytes")
         found = msgspec.json.decode(text, type=_Version)
         if found.format != FORMAT or found.version != VERSION:
             raise UserError(f"{path}: this release reads {FORMAT} version {VERSION}, not {found.version}")
         return msgspec.json.decode(text, type=Baseline)
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
+    except (ValueError, EOFError, RecursionError) as error:
         raise UserError(f"{path}: not a baseline file: {error}") from None
 
 

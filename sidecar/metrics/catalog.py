@@ -88,6 +88,7 @@ CATALOG = {
     "opwatch_passthrough_dropped_bytes": _counter(SOURCE, "Application output dropped at a blocked stdout."),
     "opwatch_state_errors": _counter(("operation",), "Failures to load or save the state."),
     "opwatch_baseline_errors": _counter((), "Pinned baseline files that could not be used."),
+    "opwatch_baseline_file_usable": _gauge((), "1 if the pinned file, as it is now, is in force."),
     "opwatch_baseline_kernels": _gauge(("origin",), "Kernels that have a baseline."),
     "opwatch_processes_matched": _gauge((), "Processes that the process pattern matches."),
 }

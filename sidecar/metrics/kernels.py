@@ -19,6 +19,7 @@ MIN_TICKS = 5  # a shorter kernel is mostly clock rounding
 COST_HALF_LIFE_SECONDS = 3600
 RECENT_EXECUTIONS = 30
 MAX_IMPLS = 4
+SHOWN_STEP_SECONDS = 600  # so that a scrape alone seldom changes the state
 SMALL_BATCH = 10
 
 KernelId = tuple[str, str, str, str]  # runtime, device, op, shape
@@ -40,8 +41,9 @@ class KernelTotals(Struct, gc=False, array_like=True):
     learned_seconds: float = 0
     learned_squares: float = 0  # stays 0 for reports of means
     learned_fastest: float = 0
-    impls: tuple[str, ...] = ()  # where it has run in more than one way
+    impls: tuple[str, ...] = ()  # those that it was learned with, once it has run in more than one way
     slowdown: float = 0  # over about the last RECENT_EXECUTIONS; 0 until judged
+    shown_at: float = 0
 
     def judged(self, count: int, seconds: float, baseline_seconds: float) -> Judged:
         expected = baseline_seconds * count
@@ -73,8 +75,10 @@ class KernelTable:
                 self._evict()
             totals = self.totals[key] = KernelTotals(source, kernel, count, seconds, seconds)
         else:
-            if kernel.impl != totals.kernel.impl and kernel.impl not in totals.impls:
-                totals.impls = tuple(sorted({*totals.impls, totals.kernel.impl, kernel.impl}))[:MAX_IMPLS]
+            if kernel.impl != totals.kernel.impl:
+                learning = totals.learned_count < self._learn_executions
+                impls = {*(totals.impls or [totals.kernel.impl]), *([kernel.impl] if learning else [])}
+                totals.impls = tuple(sorted(impls))[:MAX_IMPLS]
             totals.kernel = kernel
             totals.count += count
             totals.seconds += seconds
@@ -123,8 +127,11 @@ class KernelTable:
     def learned(self) -> list[KernelTotals]:
         return [totals for totals in self.totals.values() if totals.learned_count >= self._learn_executions]
 
-    def costliest(self, count: int) -> list[KernelTotals]:
-        return heapq.nlargest(count, self.totals.values(), key=attrgetter("cost"))
+    def show_costliest(self, count: int, now: float) -> list[KernelTotals]:
+        costliest = heapq.nlargest(count, self.totals.values(), key=attrgetter("cost"))
+        for totals in costliest:
+            totals.shown_at = now if now - totals.shown_at > SHOWN_STEP_SECONDS else totals.shown_at
+        return costliest
 
     def age(self, seconds: float) -> None:
         factor = 0.5 ** (seconds / COST_HALF_LIFE_SECONDS)
@@ -132,13 +139,10 @@ class KernelTable:
             totals.cost *= factor
 
     def _evict(self) -> None:
-        # An evicted kernel starts again from zero, and shows only once it is among the costliest.
-        # By then it is past any value that it had shown, so its series does not step backwards.
-        costs = sorted(totals.cost for totals in self.totals.values())
-        cut, excess = costs[len(costs) // 3], len(costs) // 3 + 1
-        cheap = [key for key, totals in self.totals.items() if totals.cost < cut]
-        tied = [key for key, totals in self.totals.items() if totals.cost == cut]
-        for key in (cheap + tied[::-1])[:excess]:  # of equals the newest go: the oldest may be showing
+        # An evicted kernel starts again from zero. Its series must not be seen to step backwards, so
+        # those that were shown go last, and of them the ones that left the scrape longest ago.
+        order = sorted(self.totals.items(), key=lambda item: (item[1].shown_at, item[1].cost))
+        for key, _ in order[: len(order) // 3 + 1]:
             del self.totals[key]
 
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
 from operator import sub
 
@@ -10,7 +11,7 @@ from msgspec import Struct
 
 from sidecar.metrics.catalog import CATALOG
 from sidecar.metrics.kernels import KernelTable, KernelTotals
-from sidecar.metrics.ops import OpTable, OpTotals, Sums
+from sidecar.metrics.ops import OpKey, OpTable, OpTotals, Sums
 from sidecar.records import (
     OTHER,
     Compiles,
@@ -49,11 +50,13 @@ class Totals(Struct):
     kernels: list[KernelTotals] = []
     figures: list[tuple[SeriesKey, float]] = []
     info: list[tuple[str, RuntimeInfo]] = []
+    first_info: list[tuple[str, RuntimeInfo]] = []  # under which baselines were learned
 
     def keep_sources(self, sources: Container[str]) -> None:
         self.ops = [op for op in self.ops if op.key[0] in sources]
         self.kernels = [totals for totals in self.kernels if totals.source in sources]
         self.info = [item for item in self.info if item[0] in sources]
+        self.first_info = [item for item in self.first_info if item[0] in sources]
         self.figures = [
             (key, value)
             for key, value in self.figures
@@ -76,6 +79,8 @@ class Store:
         self.kernels = KernelTable(saved.kernels, limits.tracked_kernels, limits.learn_executions)
         self.figures = dict(saved.figures)
         self.info = {(source, info.runtime): info for source, info in saved.info}
+        self.first_info = {(source, info.runtime): info for source, info in saved.first_info}
+        self._spikes: dict[OpKey, float] | None = None  # time above the median, while a report is added
 
     def add(self, source: str, records: Iterable[Record]) -> None:
         self.now = self._clock()
@@ -106,7 +111,12 @@ class Store:
         before = {
             key: totals.sums() for key, totals in self.ops.totals.items() if key[:2] == (source, runtime)
         }
-        self.add(source, records)
+        # A profile may cover less than a second, and no `for` can wait out a spike in it.
+        spikes = self._spikes = defaultdict(float)
+        try:
+            self.add(source, records)
+        finally:
+            self._spikes = None
         shares = {
             key: Sums(*map(sub, totals.sums(), before.get(key, (0, 0, 0, 0, 0))))
             for key, totals in self.ops.totals.items()
@@ -115,6 +125,7 @@ class Store:
         if not any(share.count for share in shares.values()):
             return  # an empty capture says nothing about the model
         for key, share in shares.items():
+            share.compared -= spikes[key]
             self.ops.totals[key].latest_report = share if share.count or share.expected else None
         self.figures["inference_report_timestamp_seconds", source, runtime] = self.now
         self.figures.pop(slowdown := ("inference_report_slowdown_ratio", source, runtime), None)
@@ -135,14 +146,15 @@ class Store:
 
     def snapshot(self) -> Totals:
         """A copy that later records leave alone, with the costliest kernels only."""
-        shown = self._totals(self.kernels.costliest(self.limits.kernel_series))
+        shown = self._totals(self.kernels.show_costliest(self.limits.kernel_series, self._clock()))
         return msgspec.msgpack.decode(msgspec.msgpack.encode(shown), type=Totals)
 
     def _totals(self, kernels: list[KernelTotals]) -> Totals:
-        info = [(source, info) for (source, _), info in self.info.items()]
-        return Totals(
-            self.ops.bounds, list(self.ops.totals.values()), kernels, list(self.figures.items()), info
+        info, first = (
+            [(key[0], info) for key, info in table.items()] for table in (self.info, self.first_info)
         )
+        ops, figures = list(self.ops.totals.values()), list(self.figures.items())
+        return Totals(self.ops.bounds, ops, kernels, figures, info, first)
 
     def _add_executions(self, source: str, record: Executions) -> None:
         kernel, times, units = record.kernel, record.times, record.units_per_second
@@ -162,6 +174,9 @@ class Store:
                 to_judge.sort()
                 if judged := self.kernels.judge(totals, to_judge, units):
                     op.add_judged(*judged, self.now)
+                    if self._spikes is not None:
+                        typical = to_judge[len(to_judge) // 2] * len(to_judge) / units
+                        self._spikes[op.key] += max(0, judged[0] - typical)
         times.sort()
         self.ops.observe(op, times, units)
 
@@ -206,6 +221,15 @@ class Store:
         self.figures[key] = figure.value + (self.figures.get(key, 0) if spec.type == "counter" else 0)
 
     def _add_info(self, source: str, new: RuntimeInfo) -> None:
-        old = self.info.get((source, new.runtime), new)
-        fields = (new.version or old.version, new.isa or old.isa, new.threads or old.threads)
-        self.info[source, new.runtime] = RuntimeInfo(new.runtime, *map(clean, fields))
+        key = (source, new.runtime)
+        self.info[key] = _merged(new, self.info.get(key, new))
+        self.first_info[key] = _merged(self.first_info.get(key, new), new)
+
+
+def _merged(preferred: RuntimeInfo, other: RuntimeInfo) -> RuntimeInfo:
+    fields = (
+        preferred.version or other.version,
+        preferred.isa or other.isa,
+        preferred.threads or other.threads,
+    )
+    return RuntimeInfo(preferred.runtime, *map(clean, fields))

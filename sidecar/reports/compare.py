@@ -1,13 +1,14 @@
 """`opwatch compare` and `opwatch baseline`."""
 
 import math
-import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import msgspec
 
 from sidecar import units
 from sidecar.errors import UserError
+from sidecar.formats.table import unpacked_head
 from sidecar.metrics import baseline
 from sidecar.metrics.kernels import WARM_UP_EXECUTIONS
 from sidecar.reports import recording, tables
@@ -19,12 +20,12 @@ _TEXT_COLUMNS = {"runtime", "op", "kernel", "verdict", "likely cause"}
 
 
 def load_side(paths: Sequence[str]) -> baseline.Baseline:
-    if len(paths) == 1 and os.path.isfile(paths[0]):
-        with recording.opened(paths[0]) as file:
-            if baseline.is_baseline(file.peek()):
-                return baseline.load(paths[0])
-    store = recording.load(paths)
-    return baseline.from_store(store, store.kernels.totals.values())
+    files = recording.expand(paths)
+    with recording.opened(files[0]) if len(files) == 1 else nullcontext() as only:
+        if only and baseline.is_baseline(unpacked_head(only.peek())):
+            return baseline.read(recording.unpacked(only), files[0])
+        store = recording.load(paths, opened_first=only)
+    return baseline.from_store(store, store.kernels.totals.values(), store.info.values())
 
 
 def write_baseline(paths: Sequence[str]) -> str:

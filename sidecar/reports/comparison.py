@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
@@ -19,6 +19,8 @@ ALL_OPS = "the sum of all ops"
 SAME_WORK = 0.9
 # About 3 us for each page of output, as measured in a virtual machine.
 PAGE_FAULT_SECONDS_PER_BYTE = 0.4e-9
+MAX_PAGING_RATIO = 4
+PAGING_IS_PARTIAL_FROM = 4  # page faults hit some of an op's shapes; of this many, not all
 
 _REFERENCE = re.compile(r"(^|[:_+ ])ref($|[:_+ ])")
 
@@ -65,10 +67,13 @@ def compare(old: Baseline, new: Baseline, thresholds: Thresholds) -> Comparison:
     pairs = [(before[entry.id], entry) for entry in new.kernels if entry.id in before]
     judged = [(was, now) for was, now in pairs if _can_judge(was, now)]
     kernels = [_kernel_change(was, now) for was, now in judged]
+    _rule_out_paging(kernels, thresholds)
     covered = sum(now.seconds for _, now in judged)
     if reorders := _new_reorders(old, new, pairs):
         kernels.append(reorders)
         covered += reorders.seconds
+    unmatched = [entry for entry in new.kernels if entry.id not in before and entry.op != "reorder"]
+    kernels += _new_reference_kernels(old, unmatched)
     ops = _by_op(kernels)
     whole = _whole_seconds(new)
     overlap = min(1, covered / whole) if whole else 0
@@ -88,7 +93,7 @@ def compare(old: Baseline, new: Baseline, thresholds: Thresholds) -> Comparison:
         summary=_summary(slower, any(op.verdict == "unsure" for op in ops), thresholds),
         ratio=seconds / expected if expected else None,
         overlap=overlap,
-        differences=_differences(old, new),
+        differences=_differences(old, new) + _only_in_new(unmatched, whole, thresholds),
         ops=_by_loss(ops),
         kernels=_by_loss(kernel for kernel in kernels if kernel.verdict != "same"),
     )
@@ -119,7 +124,8 @@ def _fastest(entry: KernelBaseline) -> float:
 
 def _kernel_change(was: KernelBaseline, now: KernelBaseline) -> Change:
     errors = [(side.stdev_seconds or 0) / math.sqrt(side.samples or 1) for side in (was, now)]
-    paging = max(0, min(now.mean_seconds - was.mean_seconds, now.moved_bytes * PAGE_FAULT_SECONDS_PER_BYTE))
+    could_be = min(now.moved_bytes * PAGE_FAULT_SECONDS_PER_BYTE, (MAX_PAGING_RATIO - 1) * was.mean_seconds)
+    paging = max(0, min(now.mean_seconds - was.mean_seconds, could_be))
     causes = []
     if was.impl != now.impl:
         fell_back = _REFERENCE.search(now.impl) and not _REFERENCE.search(was.impl)
@@ -165,6 +171,43 @@ def _new_reorders(
         expected_seconds=min(seconds, saved),
         causes=["new reorders"] if saved < seconds else [],
     )
+
+
+def _rule_out_paging(kernels: list[Change], thresholds: Thresholds) -> None:
+    counts = Counter((kernel.runtime, kernel.op) for kernel in kernels)
+    spared = {(k.runtime, k.op) for k in kernels if k.seconds < thresholds.ratio * k.expected_seconds}
+    for kernel in kernels:
+        if counts[op := (kernel.runtime, kernel.op)] >= PAGING_IS_PARTIAL_FROM and op not in spared:
+            kernel.paging_seconds = 0
+
+
+def _new_reference_kernels(old: Baseline, unmatched: list[KernelBaseline]) -> list[Change]:
+    """Another data type makes another kernel. If that one has no optimised code, it is still a fall-back."""
+    usual = {entry.op for entry in old.kernels if _REFERENCE.search(entry.impl)}
+    return [
+        Change(
+            runtime=entry.runtime,
+            device=entry.device,
+            op=entry.op,
+            kernel=entry.kernel,
+            seconds=entry.mean_seconds * entry.executions,
+            causes=[f"a new reference kernel: {entry.impl}"],
+        )
+        for entry in unmatched
+        if _REFERENCE.search(entry.impl) and entry.op not in usual
+    ]
+
+
+def _only_in_new(unmatched: list[KernelBaseline], whole_seconds: float, thresholds: Thresholds) -> list[str]:
+    groups = defaultdict(list)
+    for entry in sorted(unmatched, key=lambda entry: -entry.seconds):
+        groups[entry.op or entry.runtime].append(entry)
+    return [
+        f"not judged, as OLD lacks them: {len(group)} of {op}'s kernels with {share:.0%} of the time, "
+        f"such as {group[0].kernel}"
+        for op, group in groups.items()
+        if (share := sum(entry.seconds for entry in group) / (whole_seconds or 1)) >= thresholds.min_share
+    ]
 
 
 def _by_op(kernels: list[Change]) -> list[Change]:
@@ -238,13 +281,13 @@ def _by_loss(changes: Iterable[Change]) -> list[Change]:
 
 def _summary(slower: list[Change], unsure: bool, thresholds: Thresholds) -> str:
     if unsure and not slower:
-        return "what is marked unsure has no visible cause, and loses no more than unchanged runs can"
+        return "what is unsure has no visible cause, and loses no more than unchanged runs can (--min-loss)"
     if not slower:
         return f"nothing that matters takes {thresholds.ratio:g} times as long, shape by shape"
     worst = slower[0]
     name = " ".join(filter(None, (worst.op, worst.kernel))) or f"the nodes of {worst.runtime}"
-    how = "is new" if math.isinf(worst.ratio) else f"takes {worst.ratio:.2f} times as long"
-    return f"{name} {how}, shape by shape, and loses {units.seconds(worst.lost_seconds)}"
+    how = "is new" if math.isinf(worst.ratio) else f"takes {worst.ratio:.2f} times as long, shape by shape,"
+    return f"{name} {how} and loses {units.seconds(worst.lost_seconds)}"
 
 
 def _differences(old: Baseline, new: Baseline) -> list[str]:

@@ -1,5 +1,6 @@
 """Publishes spans over OTLP/HTTP through the OpenTelemetry SDK."""
 
+import re
 import time
 from urllib.parse import urlsplit
 
@@ -20,9 +21,9 @@ class Publisher(SpanProcessor, RandomIdGenerator):
     """Sends a trace at a time and waits for the answer. The SDK's own batching would drop spans."""
 
     def __init__(self, endpoint: str) -> None:
-        url = urlsplit(endpoint)
-        if url.scheme not in ("http", "https") or not url.netloc:
+        if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d+)?(/\S*)?", endpoint):
             raise UserError("--otlp: expected a URL such as http://localhost:4318")
+        url = urlsplit(endpoint)
         self._exporter = OTLPSpanExporter(url._replace(path=url.path.rstrip("/") or "/v1/traces").geturl())
         self._batch: list[ReadableSpan] = []
         self._sent = 0

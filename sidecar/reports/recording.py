@@ -8,7 +8,7 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, BinaryIO, cast
 
 import click
@@ -38,11 +38,14 @@ def warn(message: str) -> None:
     click.echo(f"warning: {''.join(map(clean, message))}", err=True)
 
 
-def load(patterns: Sequence[str], limits: Limits = LIMITS) -> Store:
+def load(
+    patterns: Sequence[str], limits: Limits = LIMITS, opened_first: io.BufferedReader | None = None
+) -> Store:
+    """`opened_first` is the only path, already open, since a pipe can be opened only once."""
     store, out, digests = Store(limits), Outbox(), set[str]()
-    paths = _expand(patterns)
+    paths = expand(patterns)
     for path in paths:
-        with opened(path) as file:
+        with nullcontext(opened_first) if opened_first else opened(path) as file:
             try:
                 if format := table.profile_format(file.peek(table.HEAD_BYTES)):
                     _read_profile(file, format, store, digests)
@@ -80,9 +83,13 @@ def opened(path: str) -> Iterator[io.BufferedReader]:
         raise UserError(f"{error.filename or path}: {error.strerror}") from None
 
 
+def unpacked(file: io.BufferedReader) -> io.BufferedIOBase:
+    return gzip.GzipFile(fileobj=file) if file.peek(2).startswith(table.GZIP_MAGIC) else file
+
+
 def blocks_of_lines(path: str, file: io.BufferedReader) -> Iterator[tuple[list[bytes], bool]]:
     """The application's lines, and whether they are a last line that had no newline."""
-    content = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(table.GZIP_MAGIC) else file
+    content = unpacked(file)
     unwrapper = Unwrapper(Partials())
     unfinished, skipping = b"", False
     try:
@@ -103,7 +110,7 @@ def blocks_of_lines(path: str, file: io.BufferedReader) -> Iterator[tuple[list[b
         warn(f"{path}: skipped {unwrapper.overlong_lines} lines of more than {MAX_LINE_BYTES} bytes")
 
 
-def _expand(patterns: Sequence[str]) -> list[str]:
+def expand(patterns: Sequence[str]) -> list[str]:
     paths: dict[object, str] = {}
     for pattern in patterns:
         found: dict[object, str] = {
@@ -121,7 +128,7 @@ def _read_text(path: str, file: io.BufferedReader, out: Outbox, store: Store) ->
         rest = reader.read(lines)
         if unfinished and lines != rest:
             warn(f"{path}: the last line has no newline and may be cut short; it counts if it parses")
-        store.add(SOURCE, out.collect())
+        store.add(SOURCE, out.collect(sum(map(len, lines))))
         if out.cache_bytes > MAX_CACHE_BYTES:
             store.add(SOURCE, out.drain())
             out.forget()

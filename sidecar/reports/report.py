@@ -12,6 +12,7 @@ from sidecar.metrics import ranking
 from sidecar.metrics.catalog import CATALOG
 from sidecar.metrics.ranking import Grouping, Peaks, Row
 from sidecar.metrics.store import Totals
+from sidecar.records import clean
 from sidecar.reports import recording, tables
 
 # 1, 1.05, 1.1 ... in each decade from 1 ns to a day: quantiles are at most 5% high.
@@ -25,7 +26,7 @@ def render(paths: Sequence[str], format: str, by: Grouping, top: int, peaks: Pea
     if format == "html":
         from sidecar.web import page
 
-        return page.report(totals, ", ".join(paths), peaks)
+        return page.report(totals, clean(", ".join(paths)), peaks)
     rows = [item.row for item in ranking.rank(totals, by, peaks)][: top or None]
     if format == "json":
         document = {"ops": rows, "runtimes": [info for _, info in totals.info], "figures": _figures(totals)}

@@ -56,7 +56,7 @@ class Clock:
 
 def run(path: str, output: str | None, otlp_endpoint: str | None) -> None:
     clock = Clock()
-    with recording.opened(path) as file, ExitStack() as stack:
+    with recording.opened(path) as file:
         lines = chain.from_iterable(block for block, _ in recording.blocks_of_lines(path, file))
         placed: Iterator[Placed] = map(clock.place, spans(lines))
         if (first := next(placed, None)) is None:
@@ -64,12 +64,16 @@ def run(path: str, output: str | None, otlp_endpoint: str | None) -> None:
         placed = chain([first], placed)
         if otlp_endpoint:
             placed = _published(placed, clock, otlp_endpoint)
-        if output and os.path.exists(output) and path != "-" and os.path.samefile(path, output):
-            raise UserError(f"{output}: the output would overwrite the input")
-        sink = stack.enter_context(click.open_file(output or os.devnull, "wb"))
-        if output and output.endswith(".gz"):
-            sink = stack.enter_context(gzip.open(sink, "wb", compresslevel=1))
-        _write_trace(placed, sink)
+        try:
+            with ExitStack() as stack:
+                sink = stack.enter_context(click.open_file(output or os.devnull, "wb"))
+                if output and output.endswith(".gz"):
+                    sink = stack.enter_context(gzip.open(sink, "wb", compresslevel=1))
+                _write_trace(placed, sink)
+        except (BrokenPipeError, gzip.BadGzipFile):
+            raise
+        except OSError as error:
+            raise UserError(f"{output}: {error.strerror}") from None
     click.echo(f"{clock.count:,} spans", err=True)
     if clock.untimed:
         recording.warn(

@@ -55,6 +55,8 @@ def status(totals: Totals, notice: str) -> str:
     names = [key[1] for key in figures if key[0] == "opwatch_files"]
     if any(count for key, count in figures.items() if key[0] == "opwatch_state_errors"):
         notice += " The state could not always be loaded or saved; the log says why."
+    if figures.get(("opwatch_baseline_file_usable",)) == 0:
+        notice += " The pinned baseline file cannot be used; the log says why."
     sources = [_health(name, figures) for name in names]
     return _render(totals, Peaks(), live=True, title="live", notice=notice, sources=sources)
 
@@ -72,7 +74,9 @@ def _render(totals: Totals, peaks: Peaks, live: bool, **context: Any) -> str:
     lately = [(op, op.fade(newest)) for op in counted if op.recent_expected]
     expected = sum(op.recent_expected * fade for op, fade in lately)
     slow = [
-        op for op in ops if (op.slowdown or 0) >= SLOW_RATIO and op.row.self_seconds >= MIN_SHARE * seconds
+        op
+        for op in ops
+        if live and (op.slowdown or 0) >= SLOW_RATIO and op.row.self_seconds >= MIN_SHARE * seconds
     ]
     plotted = [item.row for item in (kernels if any(item.row.flops for item in kernels) else ops)[:200]]
     return _templates.get_template("page.html").render(
@@ -85,6 +89,7 @@ def _render(totals: Totals, peaks: Peaks, live: bool, **context: Any) -> str:
         slowdown=sum(op.recent_compared * fade for op, fade in lately) / expected if expected else None,
         coverage=min(1, sum(op.compared for op in counted) / seconds) if seconds else None,
         slow=slow,
+        pinned=("opwatch_baseline_kernels", "pinned") in dict(totals.figures),
         ops=[(item, _bars(item, totals.buckets)) for item in ops[:SHOWN_OPS]],
         more_ops=max(0, len(ops) - SHOWN_OPS),
         kernels=kernels[:SHOWN_KERNELS],

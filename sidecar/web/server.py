@@ -15,7 +15,6 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 import structlog
 
@@ -132,7 +131,7 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
-        path, tls = urlsplit(self.path).path, self.server.tls
+        path, tls = self.path.partition("?")[0], self.server.tls
         if tls and tls.wants_client_certificate and path != HEALTH_PATH and not self.request.getpeercert():
             self._send(Response(b"a client certificate is required\n", status=HTTPStatus.FORBIDDEN))
             return

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.e2e
 EVERYTHING = (
     "baseline.configMap=b,processMemory.pattern=serve\\.py$,tls.secret=t,tls.clientAuth=true,networkPolicy.enabled=true,"
     "sidecar.labels.model=m,sidecar.settings.buckets={0.001,1},image.pullSecrets={s},podMonitor.namespaces={ml},"
+    "rules.slowdown.ratio=1.5,image.tag=20270102,"
     "podMonitor.tlsConfig.serverName=opwatch,rules.labels.team=ml,rules.disabled={OpwatchDown}"
 )
 

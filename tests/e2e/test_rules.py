@@ -76,6 +76,7 @@ def pod(
             {k: v for k, v in life.items() if k in ("pod", "revision")},
         )
         found += gauge("process_start_time_seconds", lambda m: alive[0] * 60 if m in alive else None, **names)
+        found += gauge("opwatch_build_info", lambda m: 1 if m in alive else None, **names)
     return found
 
 
@@ -98,8 +99,9 @@ def compiles(cache, seconds):
     )
 
 
-def lines(last_record):
+def lines(last_record, started=0):
     read = counter("opwatch_lines_read_total", lambda _: 100)
+    read += gauge("process_start_time_seconds", always(started))
     return read + gauge("opwatch_last_record_timestamp_seconds", last_record)
 
 
@@ -115,6 +117,7 @@ CASES = {
     "every op a little slower": (many_ops, "OpwatchSlowdown"),
     "a trivial op slower": (pod() + pod(after(30, 1, 3), calls=always(10), op="relu"), None),
     "page faults in a reorder": (pod() + pod(after(30, 1, 3), op="reorder"), None),
+    "a far slower reorder": (pod() + pod(after(30, 1, 10), op="reorder"), "OpwatchSlowdown"),
     "bigger batches": (pod(large=after(30, 0.1, 0.9)) + pod(pod="b"), None),
     "idle": (pod(calls=after(30, 1000, 0)) + pod(pod="b"), None),
     "nearly idle and cold": (pod(after(30, 1, 3), calls=after(30, 1000, 1)), None),
@@ -147,6 +150,9 @@ CASES = {
     "down": (gauge("up", after(30, 1, 0)), "OpwatchDown"),
     "one missed scrape": (gauge("up", lambda m: m != 30), None),
     "no records": (lines(always(0)), "OpwatchNoRecords"),
+    "no records yet": (lines(always(0), started=(MINUTES - 25) * 60), None),
+    "bad baseline file": (gauge("opwatch_baseline_file_usable", after(30, 1, 0)), "OpwatchBaselineUnusable"),
+    "baseline file mended": (gauge("opwatch_baseline_file_usable", after(5, 0, 1)), None),
     "records": (lines(lambda m: m * 60), None),
     "lag": (gauge("opwatch_lag_bytes", always(1e9)), "OpwatchLagging"),
     "a burst of lag": (gauge("opwatch_lag_bytes", lambda m: 1e9 * (30 < m < 35)), None),

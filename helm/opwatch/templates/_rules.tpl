@@ -3,7 +3,7 @@
 {{- define "opwatch.rules" -}}
 {{- $r := .Values.rules }}
 {{- $w := printf "[%s]" $r.window }}
-{{- $judged := printf "{op!~%q}%s" ($r.slowdown.ignoreOps | default "__none__") $w }}
+{{- $movers := printf "{runtime=\"onednn\", op=~%q}" $r.slowdown.dataMovingOps }}
 {{- $job := printf "job=%q" .Values.podMonitor.job }}
 {{- $workload := "cluster, job, namespace, workload" }}
 {{- $source := printf "%s, source" $workload }}
@@ -19,9 +19,9 @@ groups:
     interval: {{ $r.interval }}
     rules:
       - record: workload_op:inference_op_compared_seconds:rate
-        expr: sum by ({{ $op }}) (rate(inference_op_compared_seconds_total{{ $judged }}))
+        expr: sum by ({{ $op }}) (rate(inference_op_compared_seconds_total{{ $w }}))
       - record: workload_op:inference_op_expected_seconds:rate
-        expr: sum by ({{ $op }}) (rate(inference_op_expected_seconds_total{{ $judged }}))
+        expr: sum by ({{ $op }}) (rate(inference_op_expected_seconds_total{{ $w }}))
       {{- include "opwatch.alert" (list . "OpwatchSlowdown" "critical" $r.for
         (include "opwatch.slower" (list . $source "workload_op:inference_op_compared_seconds:rate" "workload_op:inference_op_expected_seconds:rate"))
         "Ops take longer than their baseline, shape by shape."
@@ -42,11 +42,11 @@ and on (%[3]s, runtime) time() - inference_report_timestamp_seconds < %[4]d` $r.
     interval: {{ $r.interval }}
     rules:
       - record: revision_kernel:inference_kernel_seconds:rate
-        expr: sum by ({{ $kernel }}, revision) (rate(inference_kernel_seconds_total{{ $judged }}))
+        expr: sum by ({{ $kernel }}, revision) (rate(inference_kernel_seconds_total{{ $w }}))
       - record: revision_kernel:inference_kernel_executions:rate
-        expr: sum by ({{ $kernel }}, revision) (rate(inference_kernel_executions_total{{ $judged }}))
+        expr: sum by ({{ $kernel }}, revision) (rate(inference_kernel_executions_total{{ $w }}))
       - record: revision:process_start_time_seconds:min
-        expr: min by ({{ $workload }}, revision) (process_start_time_seconds{ {{- $job -}} })
+        expr: min by ({{ $workload }}, revision) (process_start_time_seconds and on (job, instance) opwatch_build_info)
       # One series for each workload: the revision that appeared last.
       - record: revision:process_start_time_seconds:newest
         expr: topk by ({{ $workload }}) (1, min_over_time(revision:process_start_time_seconds:min[{{ $r.rollout.lookback }}]))
@@ -82,18 +82,19 @@ and on (%[3]s, runtime) time() - inference_report_timestamp_seconds < %[4]d` $r.
       - record: revision_kernel:inference_kernel_seconds:peer_mean
         expr: |-
           quantile by ({{ $kernel }}, revision) (
-            0.33, rate(inference_kernel_seconds_total{{ $judged }}) / (rate(inference_kernel_executions_total{{ $judged }}) > 0.1)
+            0.33, rate(inference_kernel_seconds_total{{ $w }}) / (rate(inference_kernel_executions_total{{ $w }}) > 0.1)
           ) > 5e-6
+          unless on (runtime, op) revision_kernel:inference_kernel_seconds:rate{{ $movers }}
       - record: pod:inference_kernel_seconds:peer_compared_rate
         expr: |-
           sum by ({{ $pod }}) (
-            rate(inference_kernel_seconds_total{{ $judged }})
+            rate(inference_kernel_seconds_total{{ $w }})
             and on ({{ $kernel }}, revision) revision_kernel:inference_kernel_seconds:peer_mean
           )
       - record: pod:inference_kernel_seconds:peer_expected_rate
         expr: |-
           sum by ({{ $pod }}) (
-            rate(inference_kernel_executions_total{{ $judged }})
+            rate(inference_kernel_executions_total{{ $w }})
             * on ({{ $kernel }}, revision) group_left () revision_kernel:inference_kernel_seconds:peer_mean
           )
       {{- include "opwatch.alert" (list . "OpwatchPodSlowerThanPeers" "warning" $r.for
@@ -135,11 +136,11 @@ and sum by (%[1]s) (rate(inference_op_compiles_total{cache!="hit"}%[2]s)) > 0.1`
   - name: opwatch-health
     interval: {{ $r.interval }}
     rules:
-      {{- include "opwatch.alert" (list . "OpwatchDown" "warning" $r.for (printf "up{%s} == 0" $job)
+      {{- include "opwatch.alert" (list . "OpwatchDown" "warning" $r.for (printf "up{%s} == 0\nor (up == 0 and on (job, instance) last_over_time(opwatch_build_info[6h]))" $job)
         "A sidecar cannot be scraped."
         (printf "The sidecar of %s does not answer. If it is not running, the pod is out of service and its log volume is filling." $podName)) }}
       {{- include "opwatch.alert" (list . "OpwatchNoRecords" "warning" $r.for
-        (printf "rate(opwatch_lines_read_total%s) > 0\nand time() - opwatch_last_record_timestamp_seconds > %d" $w (int $r.noRecords.seconds))
+        (printf "rate(opwatch_lines_read_total%s) > 0\nand time() - opwatch_last_record_timestamp_seconds > %[2]d\nand on (job, instance) time() - process_start_time_seconds > %[2]d" $w (int $r.noRecords.seconds))
         "Lines arrive, but none holds an op timing."
         (printf "Source {{ $labels.source }} of %s reads {{ $value | humanize }} lines a second and recognises none." $podName)) }}
       {{- include "opwatch.alert" (list . "OpwatchLagging" "warning" $r.for (printf "opwatch_lag_bytes > %d" (int $r.lag.bytes))
@@ -154,6 +155,9 @@ and sum by (%[1]s) (rate(inference_op_compiles_total{cache!="hit"}%[2]s)) > 0.1`
       {{- include "opwatch.alert" (list . "OpwatchStateNotSaved" "critical" "0s" (printf "increase(opwatch_state_errors_total{operation=\"save\"}%s) > 2" $w)
         "The state cannot be saved."
         (printf "%s reclaims no disk space while it cannot save, and would count from zero after a restart." $podName)) }}
+      {{- include "opwatch.alert" (list . "OpwatchBaselineUnusable" "warning" $r.for "opwatch_baseline_file_usable == 0"
+        "The pinned baseline file cannot be used."
+        (printf "%s judges by an older or a learned baseline, since the pinned file is missing or damaged." $podName)) }}
 {{- end }}
 
 {{/*
@@ -161,15 +165,19 @@ Taken over expected time: for each op that costs the workload much, or else for 
 Takes the context, the labels of a workload, and the two recorded series.
 */}}
 {{- define "opwatch.slower" -}}
-{{- $s := (index . 0).Values.rules.slowdown }}{{ $by := index . 1 }}{{ $taken := index . 2 }}{{ $expected := index . 3 -}}
+{{- $s := (index . 0).Values.rules.slowdown }}{{ $by := index . 1 }}
+{{- $excused := printf "%s{runtime=\"onednn\", op=~%q} / %s < %v" (index . 2) $s.dataMovingOps (index . 3) $s.dataMovingRatio }}
+{{- $taken := printf "(%s unless %s)" (index . 2) $excused }}
+{{- $expected := printf "(%s unless %s)" (index . 3) $excused }}
+{{- $whole := printf "(sum by (%s) %s > %v)" $by $expected $s.minBusy -}}
 (
-  {{ $taken }} / {{ $expected }} > {{ $s.ratio }}
-  and {{ $taken }} - {{ $expected }}
-    > on ({{ $by }}) group_left () {{ $s.minLostShare }} * (sum by ({{ $by }}) ({{ $expected }}) > {{ $s.minBusy }})
+  {{ $taken }} / {{ index . 3 }} > {{ $s.ratio }}
+  and {{ index . 2 }} - {{ index . 3 }}
+    > on ({{ $by }}) group_left () {{ $s.minLostShare }} * {{ $whole }}
 )
 or on ({{ $by }})
-sum by ({{ $by }}) ({{ $taken }})
-  / (sum by ({{ $by }}) ({{ $expected }}) > {{ $s.minBusy }}) > {{ $s.ratio }}
+sum by ({{ $by }}) {{ $taken }}
+  / {{ $whole }} > {{ $s.ratio }}
 {{- end }}
 
 {{/* Takes the context, name, severity, `for`, expression, summary and description. */}}

@@ -4,7 +4,7 @@ From a chart that depends on this one: {{ include "opwatch.sidecar" .Subcharts.o
 */}}
 
 {{- define "opwatch.image" -}}
-{{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toJson | trimAll "\"") | quote }}
 {{- end }}
 
 {{- define "opwatch.securityContext" -}}

@@ -21,7 +21,7 @@ spec:
         - name: {{ .Values.app.container | quote }}
           command:
             {{- include "opwatch.command" . | nindent 12 }}
-            {{- toYaml .Values.app.command | nindent 12 }}
+            {{- toStrings .Values.app.command | toYaml | nindent 12 }}
           {{- with include "opwatch.env" . }}
           env: {{- . | nindent 12 }}
           {{- end }}
@@ -40,7 +40,7 @@ extraVolumeMounts: {{- include "opwatch.volumeMounts" . | nindent 2 }}
 extraEnv: {{- include "opwatch.env" . | default "[]" | nindent 2 }}
 command:
   {{- include "opwatch.command" . | nindent 2 }}
-  {{- toYaml .Values.app.command | nindent 2 }}
+  {{- toStrings .Values.app.command | toYaml | nindent 2 }}
 {{- else if eq .Values.print "rules" }}
 # A rule file for Prometheus. Rollout and peer alerts need the target labels of docs/alerts.md.
 {{ include "opwatch.rules" . }}

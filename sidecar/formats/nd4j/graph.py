@@ -31,6 +31,8 @@ _EXECUTION = _pattern(rb"Execution time: # ns;")
 _FIGURES = re.compile(
     b"|".join(row.pattern for row in (_MEMORY, _TIME, _PREPARATION, _CONSTRUCTION, _EXECUTION))
 )
+# Each input's buffer holds its rank, that many dimensions, and then its layout.
+_INPUTS = re.compile(rb"Inputs:(?: +\[\d[\d, -]{0,1000}\]){1,16}")
 _TOP = re.compile(rb"Top \d+ reports by EXEC:")
 _END = re.compile(rb"Special timers:\s*$")
 _UNUSED = re.compile(
@@ -71,7 +73,7 @@ def _row(line: bytes) -> bytes | None:
     """The part of a line that is worth holding."""
     if (node := _NODE_START.search(line)) and (text := line[node.start() :].rstrip()).endswith(b">"):
         return text
-    if figures := _FIGURES.search(line):
+    if figures := _FIGURES.search(line) or _INPUTS.search(line):
         return figures[0]
     return TOP_HEADING if _TOP.search(line) else None
 
@@ -102,13 +104,24 @@ def _node_entries(nodes: Iterable[tuple[bytes, bytes]], runs: int) -> Iterator[E
             continue
         name = raw_name.decode(errors="replace")
         preparation, execution, _ = times
-        kernel = Kernel(RUNTIME, "cpu", name, shape=name, memory=_memory(block), tick_seconds=1e-9)
+        kernel = Kernel(
+            RUNTIME, "cpu", name, shape=name + _input_shapes(block), memory=_memory(block), tick_seconds=1e-9
+        )
         yield Means(kernel, runs, execution * runs)
         op = kernel.op if index < MAX_NODES_WITH_PHASES else OTHER
         for phase, seconds in zip(PHASES, [preparation, *(parts or ())], strict=False):
             phases[op, phase] += seconds * runs
     for (op, phase), seconds in phases.items():
         yield Figure("op_phase_seconds", RUNTIME, seconds, {"device": "cpu", "op": op, "phase": phase})
+
+
+def _input_shapes(block: bytes) -> str:
+    inputs = _INPUTS.search(block)
+    buffers = (
+        [text.split(", ") for text in re.findall(r"\[(\d{1,2}, .*?)\]", inputs[0].decode())] if inputs else []
+    )
+    shapes = ",".join("x".join(numbers[: int(rank)]) or "scalar" for rank, *numbers in buffers)
+    return shapes and f" {shapes}"
 
 
 def _numbers(row: re.Pattern[bytes], text: bytes) -> list[int]:
