@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import processes, workloads
+from benchmarks import processes, workloads, xplane
 from tests.support import DATA, OPWATCH, wait_for
 
 USUAL_MB = 20
@@ -50,9 +50,7 @@ def trace(name):
 
 
 def planes(path, size):
-    """Protobuf messages can be joined end to end: the planes of each are all read."""
-    content = (DATA / "xplane/tf-savedmodel-cnn.xplane.pb").read_bytes()
-    path.write_bytes(content * int(size // len(content) + 1))
+    xplane.build(DATA / "xplane/tf-savedmodel-cnn.xplane.pb", path, int(size))
 
 
 FORMATS = {

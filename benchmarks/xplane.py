@@ -65,10 +65,10 @@ def repeat_line(data: bytes, repeats: int, period_ps: int, id_prefixes: tuple[by
     return b"".join(parts)
 
 
-def repeat_host_plane(file: BinaryIO, extent: wire.Extent) -> bytes:
+def repeat_host_plane(file: BinaryIO, extent: wire.Extent, size: int) -> bytes:
     plane = Plane(file, extent)
     period_ps = max(event.offset_ps + event.duration_ps for line in plane.lines() for event in line.events())
-    repeats = FILE_BYTES // sum(line.size for line in wire.descend(file, extent, LINES_FIELD)) + 1
+    repeats = size // sum(line.size for line in wire.descend(file, extent, LINES_FIELD)) + 1
     parts, position = [], extent.start
     for number, content in wire.fields(file, extent):
         if number == LINES_FIELD:
@@ -80,11 +80,13 @@ def repeat_host_plane(file: BinaryIO, extent: wire.Extent) -> bytes:
     return b"".join(parts)
 
 
-def build(recording: Path, path: Path) -> None:
+def build(recording: Path, path: Path, size: int = FILE_BYTES) -> None:
     with recording.open("rb") as file, path.open("wb") as out:
         for number, content in wire.fields(file, wire.Extent(0, recording.stat().st_size)):
             is_host = number == PLANES_FIELD and plane_name(file, content) == "/host:CPU"
-            out.write(field(number, repeat_host_plane(file, content) if is_host else content.read(file)))
+            out.write(
+                field(number, repeat_host_plane(file, content, size) if is_host else content.read(file))
+            )
 
 
 def measure(*command: str | Path) -> tuple[Cost, bytes]:

@@ -1,6 +1,5 @@
 """Settings: flags over OPWATCH_* variables over the TOML file over defaults."""
 
-import difflib
 import math
 import os
 import re
@@ -172,6 +171,8 @@ def _read_environment(environment: Mapping[str, str]) -> dict[str, dict[str, Any
 
 def _convert(settings: dict[str, Any], origin: str) -> Config:
     for key in settings.keys() - set(Config.__struct_fields__):
+        import difflib
+
         close = difflib.get_close_matches(key, Config.__struct_fields__, 1)
         raise UserError(f"{origin}unknown setting {key!r}" + (f"; did you mean {close[0]}?" if close else ""))
     words = {

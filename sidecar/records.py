@@ -73,6 +73,15 @@ class Kernel(Struct, frozen=True, gc=False, array_like=True):
     tensor_bytes: float = 0
     memory: tuple[tuple[str, float], ...] = ()  # activations, weights, temporary, objects, total
     tick_seconds: float = 1e-6  # the step of the clock that timed it
+    # In place of `memory`, where the tensors are the footprint: how many of their bytes are weights.
+    weight_bytes: float | None = None
+
+    def footprint(self) -> tuple[tuple[str, float], ...]:
+        total, weights = self.tensor_bytes, self.weight_bytes
+        if weights is None or not total:
+            return self.memory
+        parts = (("total", total), ("activations", total - weights), ("weights", weights))
+        return parts if weights else parts[:2]
 
     def __post_init__(self) -> None:
         names = self.op + self.impl + self.shape

@@ -433,3 +433,14 @@ def test_junk_in_place_of_times_is_not_hoarded(harness):
     harness.read()
     assert sum(map(len, harness.engine.ingest._outboxes["default"].buffers.values())) < 15e6
     assert harness.scrape().rejected == {"bad_time": 400}
+
+
+def test_quick_renames_of_like_lines_are_not_held_back_as_copies(tailer):
+    time.sleep(0.02)  # file times move in steps of a few ms
+    for number in range(1, 14):
+        append(tailer.log, line() * 100)
+        if number in (2, 9):
+            tailer.read()
+        tailer.log.rename(f"{tailer.log}.{number}")
+    append(tailer.log, line() * 100)
+    assert tailer.scrape().count == 1400

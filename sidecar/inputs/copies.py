@@ -41,8 +41,7 @@ def resume(file: TrackedFile, descriptor: int, cuts: list[Cut]) -> bool:
             # Rewritten with one more report. Other logs may well repeat themselves, and count again.
             possible = bool(cut.text.held)
         else:
-            is_the_log = is_named_after(cut.path, file.path) and not original_of(file.name)
-            possible = status.st_mtime_ns <= cut.noticed_ns and not is_the_log
+            possible = status.st_mtime_ns <= cut.noticed_ns and not is_named_after(cut.path, file.path)
         if possible and tail.continues(descriptor, cut.position):
             file.position, file.text = cut.position, cut.text
         elif (
@@ -68,8 +67,11 @@ def cut_may_follow(descriptor: int, waited_seconds: float) -> bool:
 
 def is_named_after(copy: bytes, original: bytes) -> bool:
     """True for `v.log.1`, `v.log.old`, `v.1.log` or `old/v-20270102.log` after `v.log`."""
-    longer = len(os.path.basename(copy)) > len(os.path.basename(original))
-    return longer and _stem(original) in _beginnings(copy)
+    name, beginnings = os.path.basename(original), _beginnings(copy)
+    if name in beginnings:
+        return True
+    is_a_rotation = original_of(os.fsdecode(name)) is not None  # `v.log.10` is not named after `v.log.9`
+    return not is_a_rotation and len(os.path.basename(copy)) > len(name) and _stem(original) in beginnings
 
 
 class Originals:

@@ -20,7 +20,6 @@ MAX_FILES = 20_000
 MAX_RETIRED = 256
 HEAD_BYTES = 16_384
 MAX_WAITED_BYTES = 64 << 20  # of a rotated file, before its successor is read too
-CLOCK_STEP_NS = 10_000_000  # file times lag the clock by up to this
 # How long a file that no pattern names any more must be silent before it is closed.
 DELETED_GRACE_SECONDS = 5
 MOVED_GRACE_SECONDS = 30
@@ -56,7 +55,7 @@ class Activity(Struct, gc=False):
     seen: Signature | None = None
     matched: bool = True
     failing: bool = False
-    adopted_ns: int = 0  # 0 if that was before this run
+    scan: int = 0  # the one that found it; 0 if that was before this run
     predecessor: TrackedFile | None = None  # what had its name before
     waiting_since: float | None = None  # as the suspected copy of a log that is about to be cut
 
@@ -81,6 +80,7 @@ class FileSet:
         self._retired = {file.id: file for file in saved.retired}
         self._due: dict[TrackedFile, None] = {}  # an ordered set: files take turns
         self._recent: set[TrackedFile] = set()
+        self._scans = 0
         self._cuts = saved.cuts
         self._originals: copies.Originals | None = None  # made when needed, and good until the next scan
         self._dangling: set[str] = set()
@@ -108,7 +108,7 @@ class FileSet:
         now = self._clock()
         found = dict(self._discover())
         holders = {file.path: file for file in self._files.values()}
-        self._originals = None
+        self._originals, self._scans = None, self._scans + 1
         for file, activity in list(self.activity.items()):
             activity.failing = False
             if file.id in found:
@@ -183,7 +183,7 @@ class FileSet:
     ) -> None:
         log.debug("reading", source=file.source, file=file.name)
         self._files[file.id] = file
-        self.activity[file] = Activity(self._clock(), adopted_ns=time.time_ns(), predecessor=predecessor)
+        self.activity[file] = Activity(self._clock(), scan=self._scans, predecessor=predecessor)
         try:
             # Opened now, so that a rotation before its first turn cannot take it away.
             descriptor = self._open(file)
@@ -196,11 +196,11 @@ class FileSet:
 
     def _place(self, file: TrackedFile) -> bool:
         """Decide where an unread file's news begins. False while it may be the copy of an uncut log."""
-        activity, status = self.activity[file], os.fstat(self._open(file))
-        if not status.st_size:
+        activity = self.activity[file]
+        if not os.fstat(self._open(file)).st_size:
             return True
         self._originals = self._originals or copies.Originals(self._files.values())
-        twins = [other for other in self._originals.of(file) if self._starts_alike(file, other, status)]
+        twins = [other for other in self._originals.of(file) if self._starts_alike(file, other)]
         descriptor = self._open(file)
         if not copies.resume(file, descriptor, self._cuts) and twins:
             activity.waiting_since = (
@@ -213,7 +213,7 @@ class FileSet:
         activity.waiting_since = activity.predecessor = None
         return True
 
-    def _starts_alike(self, file: TrackedFile, original: TrackedFile, status: os.stat_result) -> bool:
+    def _starts_alike(self, file: TrackedFile, original: TrackedFile) -> bool:
         """Also notices the original's cut, if it has come."""
         if original not in self.activity:
             return False
@@ -222,7 +222,9 @@ class FileSet:
             descriptor = self._open(original)
             if not tail.continues(descriptor, original.position):
                 self._restart(original)
-            elif status.st_mtime_ns >= self.activity[original].adopted_ns - CLOCK_STEP_NS:
+            elif (
+                not 0 < self.activity[original].scan == self.activity[file].scan
+            ):  # not renames, found together
                 return (
                     copies.is_named_after(file.path, original.path)
                     and os.pread(descriptor, len(head), 0) == head

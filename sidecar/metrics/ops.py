@@ -53,12 +53,12 @@ class OpTotals(Sums, kw_only=True):
         self.flops += kernel.flops * count
         self.tensor_bytes += kernel.tensor_bytes * count
         self.last_seen = now
-        if kernel.memory:
+        if footprint := kernel.footprint():
             if now - self.memory_since > MEMORY_WINDOW_SECONDS:
                 recent = now - self.memory_since < 2 * MEMORY_WINDOW_SECONDS
                 self.earlier_memory, self.memory, self.memory_since = self.memory if recent else {}, {}, now
             memory = self.memory
-            for kind, size in kernel.memory:
+            for kind, size in footprint:
                 if kind not in memory or size > memory[kind]:
                     memory[kind] = size
 

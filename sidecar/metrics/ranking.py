@@ -132,7 +132,7 @@ def _kernels(totals: Totals) -> Iterable[Ranked]:
                 count=item.count,
                 seconds=item.seconds + item.nested_seconds,
                 self_seconds=item.seconds,
-                memory_bytes=_footprint(dict(kernel.memory)) if kernel.memory else None,
+                memory_bytes=_footprint(dict(kernel.footprint())) or None,
                 flops=kernel.flops * item.count or None,
                 tensor_bytes=kernel.tensor_bytes * item.count or None,
             ),

@@ -85,7 +85,7 @@ def test_recording_through_report(path):
 def test_sizes_equal_those_of_the_real_tensors(problem, flops, activations, weights):
     lines = (DATA / "onednn/v3.13-all-primitives.log").read_bytes().splitlines(keepends=True)
     found = kernel(next(text for text in lines if problem.encode() in text))
-    memory = dict(found.memory)
+    memory = dict(found.footprint())
     assert (found.flops, memory["activations"], memory.get("weights", 0)) == (flops, activations, weights)
     assert found.tensor_bytes == memory["total"] == activations + weights
 

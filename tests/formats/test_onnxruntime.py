@@ -174,7 +174,7 @@ def test_each_batch_size_is_a_kernel_with_its_own_sizes():
     assert [kernel.shape for kernel in convolutions] == [
         f"/2/Relu_output_0_nchwc f32[{batch}x3x64x64]->f32[{batch}x16x64x64]" for batch in (1, 4)
     ]
-    assert dict(convolutions[0].memory) == {"activations": 311_296, "weights": 1792, "total": 313_088}
+    assert dict(convolutions[0].footprint()) == {"activations": 311_296, "weights": 1792, "total": 313_088}
     assert convolutions[1].tensor_bytes == 4 * 311_296 + 1792
 
 

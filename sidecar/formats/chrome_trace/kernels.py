@@ -78,12 +78,7 @@ class KernelNumbers:
 
 
 def without_sizes(kernel: Kernel) -> Kernel:
-    return replace(kernel, flops=0, tensor_bytes=0, memory=())
-
-
-def memory_kinds(activations: float, weights: float) -> tuple[tuple[str, float], ...]:
-    sizes = (("activations", activations), ("weights", weights), ("total", activations + weights))
-    return tuple([size for size in sizes if size[1]])
+    return replace(kernel, flops=0, tensor_bytes=0, weight_bytes=None)
 
 
 def tensor_text(type: str, dimensions: Iterable[object]) -> str:

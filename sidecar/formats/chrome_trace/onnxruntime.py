@@ -8,7 +8,7 @@ from msgspec import Meta, Raw, Struct
 
 from sidecar.formats.chrome_trace.allocators import Allocators
 from sidecar.formats.chrome_trace.events import BARE_LIST, DECODE_ERRORS, EventStream
-from sidecar.formats.chrome_trace.kernels import KernelNumbers, gpu_kernel, memory_kinds, tensor_text
+from sidecar.formats.chrome_trace.kernels import KernelNumbers, gpu_kernel, tensor_text
 from sidecar.formats.chrome_trace.timeline import Timeline
 from sidecar.records import MAX_EXECUTION_SECONDS, Entry, Figure, Kernel, Rejected
 
@@ -140,8 +140,9 @@ def _node_kernel(event: _Event) -> Kernel:
     shape = f"{event.name.removesuffix(NODE_SUFFIX)} {tensors}".strip()
     activations = max(0, args.activation_size) + max(0, args.output_size)
     weights = max(0, args.parameter_size)
-    memory = memory_kinds(activations, weights)
-    return Kernel(RUNTIME, "cpu", args.op_name, args.provider, shape, 0, activations + weights, memory)
+    return Kernel(
+        RUNTIME, "cpu", args.op_name, args.provider, shape, 0, activations + weights, weight_bytes=weights
+    )
 
 
 def _tensors(text: bytes) -> list[str]:

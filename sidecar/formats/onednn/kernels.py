@@ -43,12 +43,8 @@ class Form:
         total = activations + weights
         if problem.flops > MAX_WORK or total > MAX_WORK:
             return Kernel(*names)
-        memory: tuple[tuple[str, float], ...] = (
-            (("activations", activations), ("total", total)) if total else ()
-        )
-        if weights:
-            memory += (("weights", weights),)
-        return Kernel(*names, self._types + problem.text + self._variant, float(problem.flops), total, memory)
+        shape = self._types + problem.text + self._variant
+        return Kernel(*names, shape, problem.flops and float(problem.flops), total, weight_bytes=weights)
 
 
 def _sizes(kind: str, problem: Problem, tensors: Tensors) -> tuple[float, float]:
