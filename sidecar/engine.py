@@ -10,28 +10,23 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-import structlog
-
 from sidecar import __version__
 from sidecar.config import Config
-from sidecar.formats.table import is_second_copy
 from sidecar.ingest import Ingest
-from sidecar.inputs import process_memory, reclaim
-from sidecar.inputs.tracked import TrackedFile
+from sidecar.inputs import process_memory
 from sidecar.metrics import baseline
 from sidecar.metrics.store import SeriesKey, Store, Totals
 from sidecar.pinned import PinnedBaseline
+from sidecar.reclaimer import Reclaimer
 from sidecar.state import State, StateFile, default_folder
 
 POLL_SECONDS = 0.25
 SCAN_SECONDS = 2
-SAVE_SECONDS = 30
-RECLAIM_SECONDS = 2
+MAX_SCAN_SECONDS = 10
+SAVE_SECONDS = 2
+MAX_SAVE_SECONDS = 30
 RECLAIM_BYTES = 32 << 20  # reclaim early when this much has been read
-RECLAIM_RETRY_SECONDS = 60
 CATCH_UP_SECONDS = 0.02  # how long a snapshot waits for unread input
-
-log = structlog.get_logger()
 
 
 class Engine:
@@ -47,11 +42,8 @@ class Engine:
         self._clock = clock
         self._sources = config.all_sources()
         patterns = [path for source in self._sources for path in source.paths]
-        folder = (
-            Path(os.path.abspath(os.path.expanduser(config.state_dir)))
-            if config.state_dir
-            else default_folder(patterns)
-        )
+        given = os.path.expanduser(config.state_dir)
+        folder = Path(os.path.abspath(given)) if given else default_folder(patterns)
         self.state_file = StateFile(folder) if config.state else None
         state, first_start = self._load()
         self.store = Store(config.limits(), state.totals)
@@ -62,7 +54,8 @@ class Engine:
             self.store.count("opwatch_state_errors", "load", by=self.state_file.damaged)
             self.store.count("opwatch_state_errors", "save", by=0)
         self._polled_at = self._saved_at = self._aged_at = clock()
-        self._reclaim_failed_at: dict[TrackedFile, float] = {}
+        self._reclaimer = Reclaimer(self.ingest.files, self.store, clock)
+        self._save_cost = 0.0
         self._read_at_save = self.bytes_read()
         self._scan_wanted = False
         self._scan(start_at_end=config.start_at_end and first_start)
@@ -76,17 +69,15 @@ class Engine:
         """Do a small piece of work. False when there is none for now."""
         now = self._clock()
         # Scans of many files are spaced out: 0.1% of a core when nothing happens, 5% when much does.
-        pause = (
-            20 * self._scan_cost if self._scan_wanted else min(max(SCAN_SECONDS, 1000 * self._scan_cost), 10)
-        )
-        if now - self._scanned_at >= pause:
+        idle_pause = min(max(SCAN_SECONDS, 1000 * self._scan_cost), MAX_SCAN_SECONDS)
+        if now - self._scanned_at >= (20 * self._scan_cost if self._scan_wanted else idle_pause):
             self._scan()
         elif now - self._polled_at >= POLL_SECONDS:
             self._polled_at = now
             self.ingest.files.poll()
         busy = self.ingest.files.read_next()
         self.ingest.take_profile()
-        if now - self._saved_at >= SAVE_SECONDS or (self._config.reclaim and self._reclaim_is_due(now)):
+        if self._save_is_due(now):
             self.checkpoint()
         return busy
 
@@ -102,6 +93,7 @@ class Engine:
             pass
 
     def checkpoint(self) -> None:
+        started = time.thread_time()
         self._age()
         state = self.ingest.state()
         self._saved_at, self._read_at_save = self._clock(), self.bytes_read()
@@ -109,8 +101,9 @@ class Engine:
             return
         if not self.state_file.save(state):
             self.store.count("opwatch_state_errors", "save")
-        elif self._config.reclaim and self._reclaim():
+        elif self._config.reclaim and self._reclaimer.free(self.ingest.reclaimable()):
             self.state_file.save(self.ingest.state())  # the reclaimed bytes are a counter too
+        self._save_cost = time.thread_time() - started
 
     def snapshot(self) -> Totals:
         self.catch_up(CATCH_UP_SECONDS)
@@ -161,40 +154,14 @@ class Engine:
         if self._config.expire_seconds:
             self.store.expire(self._config.expire_seconds)
 
-    def _reclaim_is_due(self, now: float) -> bool:
-        unsaved = self.bytes_read() - self._read_at_save
-        return unsaved >= RECLAIM_BYTES or (unsaved > 0 and now - self._saved_at >= RECLAIM_SECONDS)
-
-    def _reclaim(self) -> bool:
-        """True if any counter moved."""
-        files, failed, now = self.ingest.files, self._reclaim_failed_at, self._clock()
-        for file in failed.keys() - files.activity.keys():
-            del failed[file]
-        due = [
-            f
-            for f in self.ingest.reclaimable()
-            if f not in failed or now - failed[f] >= RECLAIM_RETRY_SECONDS
-        ]
-        for file in due:
-            try:
-                if file.kind == "profile":
-                    freed = reclaim.remove_profile(file, is_second_copy)
-                    self.want_scan()
-                else:
-                    freed = reclaim.punch(file, files.handles.open(file))
-            except FileNotFoundError:
-                continue
-            except OSError as error:
-                if file not in failed:
-                    log.error(
-                        "cannot reclaim space; this file will grow", file=file.name, cause=error.strerror
-                    )
-                failed[file] = now
-                self.store.count("opwatch_reclaim_errors", file.source)
-            else:
-                failed.pop(file, None)
-                self.store.count("opwatch_bytes_reclaimed", file.source, by=freed)
-        return bool(due)
+    def _save_is_due(self, now: float) -> bool:
+        unsaved, waited = self.bytes_read() - self._read_at_save, now - self._saved_at
+        if self._config.reclaim:
+            return unsaved >= RECLAIM_BYTES or waited >= (SAVE_SECONDS if unsaved else MAX_SAVE_SECONDS)
+        # A large state is saved less often, to keep that to half a percent of a core.
+        return waited >= MAX_SAVE_SECONDS or (
+            unsaved > 0 and waited >= max(SAVE_SECONDS, 200 * self._save_cost)
+        )
 
     def _gauges(self) -> dict[SeriesKey, float]:
         files, kernels = self.ingest.files, self.store.kernels

@@ -222,3 +222,11 @@ def test_reclaiming_that_cannot_work_says_why_once(harness, logs, monkeypatch):
         scrape = harness.scrape(seconds=100)
     assert (scrape.count, scrape.sum("opwatch_reclaim_errors_total")) == (15_000, 3)
     assert [entry["cause"] for entry in logs if "reclaim" in entry["event"]] == ["Operation not supported"]
+
+
+def test_what_was_read_is_saved_within_seconds_without_a_scraper(harness):
+    append(harness.log, line() * 5)
+    harness.read()
+    harness.read(seconds=10)
+    harness.log.unlink()
+    assert harness.start().scrape().count == 5

@@ -203,9 +203,8 @@ class FileSet:
         twins = [other for other in self._originals.of(file) if self._starts_alike(file, other)]
         descriptor = self._open(file)
         if not copies.resume(file, descriptor, self._cuts) and twins:
-            activity.waiting_since = (
-                self._clock() if activity.waiting_since is None else activity.waiting_since
-            )
+            if activity.waiting_since is None:
+                activity.waiting_since = self._clock()
             if copies.cut_may_follow(descriptor, self._clock() - activity.waiting_since):
                 return False
         if activity.predecessor and not file.position.offset:
@@ -217,24 +216,20 @@ class FileSet:
         """Also notices the original's cut, if it has come."""
         if original not in self.activity:
             return False
+        found_together = 0 < self.activity[original].scan == self.activity[file].scan  # after quick renames
         with suppress(OSError):
             head = os.pread(self._open(file), tail.MARK_BYTES, 0)
             descriptor = self._open(original)
             if not tail.continues(descriptor, original.position):
                 self._restart(original)
-            elif (
-                not 0 < self.activity[original].scan == self.activity[file].scan
-            ):  # not renames, found together
-                return (
-                    copies.is_named_after(file.path, original.path)
-                    and os.pread(descriptor, len(head), 0) == head
-                )
+            elif copies.is_named_after(file.path, original.path) and not found_together:
+                return os.pread(descriptor, len(head), 0) == head
         return False
 
     def _take_over(self, file: TrackedFile, descriptor: int, predecessor: TrackedFile) -> None:
         """A split line, an unfinished report or running totals go on in the file that has the name now."""
         if predecessor in self._due:
-            return
+            return  # too far behind to wait for
         self._listener.on_pause(predecessor)
         old = predecessor.text
         if old.held and tail.continues(descriptor, predecessor.position):

@@ -141,9 +141,10 @@ class KernelTable:
     def _evict(self) -> None:
         # An evicted kernel starts again from zero. Its series must not be seen to step backwards, so
         # those that were shown go last, and of them the ones that left the scrape longest ago.
-        order = sorted(self.totals.items(), key=lambda item: (item[1].shown_at, item[1].cost))
-        for key, _ in order[: len(order) // 3 + 1]:
-            del self.totals[key]
+        ranks = [totals.shown_at or totals.cost for totals in self.totals.values()]  # a date dwarfs any cost
+        keys = list(self.totals)
+        for index in sorted(range(len(keys)), key=ranks.__getitem__)[: len(keys) // 3 + 1]:
+            del self.totals[keys[index]]
 
 
 def _without_outliers(totals: KernelTotals, ordered: list[float], units: float) -> list[float]:
