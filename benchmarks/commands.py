@@ -1,13 +1,10 @@
 """Every format through every command, at a tiny size, a usual one and ten times that."""
 
-import json
 import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import processes, workloads, xplane
+from benchmarks import json_profiles, processes, workloads, xplane
 from tests.support import DATA, OPWATCH, wait_for
 
 USUAL_MB = 20
@@ -25,28 +22,7 @@ def text(workload):
 
 
 def trace(name):
-    """The recording's events again and again, each round later than the last."""
-
-    def build(path, size):
-        content = json.loads((DATA / name).read_text())
-        events = content["traceEvents"] if isinstance(content, dict) else content
-        events = [event for event in events if event.get("ph") == "X"]
-        span = max(event["ts"] + event["dur"] for event in events) - min(event["ts"] for event in events) + 1
-        ends = (
-            ('{"schemaVersion": 1, "traceEvents": [\n', "\n]}")
-            if isinstance(content, dict)
-            else ("[\n", "\n]")
-        )
-        with path.open("w") as file:
-            file.write(ends[0])
-            for round in range(sys.maxsize):
-                later = (json.dumps(event | {"ts": round * span + event["ts"]}) for event in events)
-                file.write(",\n" * (round > 0) + ",\n".join(later))
-                if file.tell() >= size:
-                    break
-            file.write(ends[1])
-
-    return build
+    return lambda path, size: json_profiles.build(DATA / name, path, size / 1e6)
 
 
 def planes(path, size):
@@ -67,16 +43,8 @@ FORMATS = {
 
 
 def command(*arguments):
-    # Through a fresh small process: a child's peak RSS starts at its parent's.
-    script = (
-        "import os,sys;p=os.spawnv(1,sys.argv[1],sys.argv[1:]);_,s,u=os.wait4(p,0);print(s,u[0]+u[1],u[2])"
-    )
-    result = subprocess.run(
-        [sys.executable, "-Sc", script, *OPWATCH, *arguments, "-o", os.devnull], capture_output=True
-    )
-    status, seconds, rss_kib = result.stdout.split()
-    assert status == b"0" or not result.stderr, result.stderr  # a tiny file is too short to compare
-    return float(seconds), int(rss_kib) * 1024 / 1e6
+    too_short_to_compare = 2 * (arguments[0] == "compare" and arguments[1].stat().st_size < 1e6)
+    return processes.cost(*OPWATCH, *arguments, "-o", os.devnull, exit_codes=(0, too_short_to_compare))
 
 
 def serve(path):
@@ -89,9 +57,8 @@ def serve(path):
             300,
         )
         ticks = sum(map(int, Path(f"/proc/{reader.pid}/stat").read_text().split()[15:17]))
-        return processes.cpu_seconds(reader.pid) + ticks / os.sysconf("SC_CLK_TCK"), processes.peak_rss_mb(
-            reader.pid
-        )
+        seconds = processes.cpu_seconds(reader.pid) + ticks / os.sysconf("SC_CLK_TCK")
+        return processes.Cost(seconds, processes.peak_rss_mb(reader.pid))
 
 
 def main():
@@ -112,8 +79,7 @@ def main():
                 runs["timeline"] = lambda path: command("timeline", path)
             for title, run in runs.items():
                 results = [run(path) for path in paths]
-                cells = [f"{result[0]:.2f} s, {result[1]:.0f} MB" for result in results]
-                row(name, title, *cells, f"{results[2][0] / results[1][0]:.1f}x")
+                row(name, title, *results, f"{results[2][0] / results[1][0]:.1f}x")
 
 
 if __name__ == "__main__":

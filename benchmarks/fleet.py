@@ -25,11 +25,12 @@ def _recording(number):
 
 
 @contextmanager
-def running(folder, pods, interval, lines_of=_recording):
+def running(folder, pods, interval, lines_of=_recording, samples_per_window=4):
     """Yields Prometheus, and a function that counts what was written. Asking it pauses the writing."""
     seconds = int(interval.removesuffix("s"))
+    window = samples_per_window * seconds
     rules = printed(
-        "rules", "--set", f"rules.interval={interval},rules.window={4 * seconds}s,rules.for={5 * seconds}s"
+        "rules", "--set", f"rules.interval={interval},rules.window={window}s,rules.for={window + seconds}s"
     )
     logs = {folder / f"{number}.log": lines_of(number) for number in range(pods)}
     written, lock, stop, paused_until = [0], threading.Lock(), threading.Event(), [0]
@@ -56,13 +57,20 @@ def running(folder, pods, interval, lines_of=_recording):
         (writer := threading.Thread(target=write)).start()
         stack.callback(writer.join)
         stack.callback(stop.set)
-        wait_for(lambda: prometheus.value("count(inference_op_expected_seconds_total)"), 60)
+        wait_for(lambda: prometheus.value("count(inference_kernel_seconds_total)"), 60)
         yield prometheus, executions
+
+
+def _many_kernels():
+    return (workloads.with_batch(line, number // 79 % 20 + 1) for number, line in enumerate(workloads.real()))
 
 
 def _measure(pods, lines_of):
     """Windows of 20 samples, as with the default 5 minutes and 15 seconds."""
-    with tempfile.TemporaryDirectory() as name, running(Path(name), pods, "2s", lines_of) as (prometheus, _):
+    with (
+        tempfile.TemporaryDirectory() as name,
+        running(Path(name), pods, "2s", lines_of, 20) as (prometheus, _),
+    ):
         time.sleep(45)
         slowdown = re.sub(r'=~"\$\w+"', '=~".*"', dashboards.slowdown("op")).replace(
             "$__rate_interval", "40s"
@@ -78,7 +86,7 @@ def _measure(pods, lines_of):
 
 def main():
     row = processes.table("Per pod", "Series", "Prometheus memory", "Slowdown query", "All rules")
-    for name, lines_of in [("ResNet-18", workloads.real), ("5,000 shapes", workloads.many_shapes)]:
+    for name, lines_of in [("ResNet-18", workloads.real), ("All 250 kernel series", _many_kernels)]:
         few, many = (_measure(pods, lambda _, lines_of=lines_of: lines_of()) for pods in (2, 50))
         series, memory, query, rules = ((b - a) / 48 for a, b in zip(few, many, strict=True))
         row(name, f"{series:.0f}", f"{memory:.1f} MB", f"{query:.3f} ms", f"{rules:.2f} ms")

@@ -6,17 +6,15 @@ with later and later timestamps.
 
 import argparse
 import gzip
-import os
 import re
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
+from benchmarks import processes
 from sidecar import profile_child
+from tests.support import DATA, OPWATCH
 
-DATA = Path(__file__).parent.parent / "tests" / "data"
 CASES = {
     "ONNX Runtime, CNN": "onnxruntime/cnn.json",
     "ONNX Runtime, Loop and If": "onnxruntime/loop-if.json",
@@ -30,12 +28,7 @@ JSON_LOAD = (
 )
 
 
-class Cost(NamedTuple):
-    cpu_seconds: float
-    peak_megabytes: float
-
-
-def build(recording: Path, target: Path, megabytes: int) -> None:
+def build(recording: Path, target: Path, megabytes: float) -> None:
     is_gzip = recording.suffix == ".gz"
     text = gzip.decompress(recording.read_bytes()) if is_gzip else recording.read_bytes()
     start, end = text.index(b"[", max(0, text.find(b'"traceEvents"'))) + 1, text.rindex(b"]")
@@ -46,19 +39,9 @@ def build(recording: Path, target: Path, megabytes: int) -> None:
     template = stamp.sub(rb"\1%d", events.replace(b"%", b"%%"))
     with gzip.open(target, "wb", compresslevel=1) if is_gzip else open(target, "wb") as file:
         file.write(text[:start])
-        for copy in range(megabytes * 1_000_000 // len(events) + 1):
+        for copy in range(int(megabytes * 1e6) // len(events) + 1):
             file.write(b"," * bool(copy) + template % tuple(time + copy * period for time in times))
         file.write(b"\n" + text[end:])
-
-
-def measure(command: list[str], stdin: Path) -> Cost:
-    with stdin.open("rb") as file:
-        process = subprocess.Popen(command, stdin=file, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
 
 
 def main() -> None:
@@ -66,26 +49,19 @@ def main() -> None:
     parser.add_argument("--megabytes", type=int, default=100, help="size of each file, unpacked")
     megabytes = parser.parse_args().megabytes
     with tempfile.TemporaryDirectory() as folder:
-        print(f"| Profile of {megabytes} MB | `json.load` | `opwatch report` | Speed | Memory |")
-        print("|---|---|---|---|---|")
+        row = processes.table(f"Profile of {megabytes} MB", "opwatch", "`json.load`", "Faster", "Memory")
         for title, name in CASES.items():
             path = Path(folder, Path(name).name)
             build(DATA / name, path, megabytes)
-            plain = measure([sys.executable, "-c", JSON_LOAD, str(path)], path)
-            ours = measure([sys.executable, "-m", "sidecar", "report", str(path)], path)
-            speed, memory = plain.cpu_seconds / ours.cpu_seconds, plain.peak_megabytes / ours.peak_megabytes
-            print(f"| {title} | {cell(plain)} | {cell(ours)} | {speed:.1f}x | 1/{memory:.1f} |", flush=True)
+            plain = processes.cost(sys.executable, "-c", JSON_LOAD, path)
+            ours = processes.cost(*OPWATCH, "report", path)
+            row(title, ours, plain, *ours.against(plain))
             path.unlink()
-        print(f"\n| Profile of {CHILD_MEGABYTES} MB | The daemon's child process |\n|---|---|")
+        row = processes.table(f"Profile of {CHILD_MEGABYTES} MB", "The daemon's child process")
         for title, name in CASES.items():
             if name.startswith("onnxruntime"):
                 build(DATA / name, path := Path(folder, "large.json"), CHILD_MEGABYTES)
-                child = measure([*profile_child.command(4 << 30, 512 << 20), "settled"], path)
-                print(f"| {title} | {cell(child)} |", flush=True)
-
-
-def cell(cost: Cost) -> str:
-    return f"{cost.cpu_seconds:.2f} CPU s, {cost.peak_megabytes:.0f} MB"
+                row(title, processes.cost(*profile_child.command(4 << 30, 128 << 20), "settled", stdin=path))
 
 
 if __name__ == "__main__":

@@ -4,9 +4,11 @@ import os
 import re
 import socket
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from sidecar.metrics.store import DEFAULT_BUCKETS
 from tests.support import NO_PROXY, Daemon, wait_for
@@ -18,6 +20,12 @@ histogram op_milliseconds by op, impl buckets %s
   op_milliseconds[$op][$impl] = float($ms)
 }
 """
+LAUNCHER = """\
+import os, sys
+silence = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=silence), 0)
+print(os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+"""
 
 
 def cpu_seconds(pid):
@@ -27,6 +35,26 @@ def cpu_seconds(pid):
 
 def peak_rss_mb(pid):
     return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
+
+
+class Cost(NamedTuple):
+    cpu_seconds: float
+    rss_mb: float
+
+    def __str__(self):
+        return f"{self.cpu_seconds:.2f} s, {self.rss_mb:.0f} MB"
+
+    def against(self, peer):
+        return f"{peer.cpu_seconds / self.cpu_seconds:.1f}x", f"1/{peer.rss_mb / self.rss_mb:.0f}"
+
+
+def cost(*command, stdin=os.devnull, exit_codes=(0,)):
+    """Of a command that runs to its end. It is started by a small process, since peak RSS is inherited."""
+    with open(stdin, "rb") as file:
+        result = subprocess.run([sys.executable, "-Sc", LAUNCHER, *command], stdin=file, capture_output=True)
+    code, seconds, rss_kib = result.stdout.split()
+    assert int(code) in exit_codes, result.stderr.decode()[-2000:]
+    return Cost(float(seconds), int(rss_kib) * 1024 / 1e6)
 
 
 class Reader:

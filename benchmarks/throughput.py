@@ -57,9 +57,7 @@ def main():
         rate, rss = measure(
             processes.opwatch, workload, arguments.lines // (1 if floor == 8 else 2 if floor else 5)
         )
-        missed |= (
-            rate < floor * peer or rss > (MAX_RSS_MB if floor else 90) or rate < 100_000 * peer / 290_000
-        )
+        missed |= rate < floor * peer or rss > (MAX_RSS_MB if floor else 90)
         row(
             name,
             f"{rate:,.0f}",

@@ -37,7 +37,7 @@ def timestamps():
         yield line.replace(b"v1,", b"v1,%.6f," % (1798873485936 + number * 0.337), 1)
 
 
-def _with_batch(line, batch):
+def with_batch(line, batch):
     head, shape, time = line.rsplit(b",", 2)
     shape = (
         shape.replace(b"mb1_", b"mb%d_" % batch)
@@ -51,7 +51,7 @@ def many_shapes():
     """5,000 kernels, in random order."""
     rng, lines, kernels = random.Random(3), list(islice(real(), 79)), {}
     for batch, line in zip(count(1), cycle(lines)):
-        kernels[_with_batch(line, batch)] = None
+        kernels[with_batch(line, batch)] = None
         if len(kernels) == 5000:
             break
     kernels = list(kernels)
@@ -60,7 +60,7 @@ def many_shapes():
 
 
 def new_shapes():
-    return (_with_batch(line, batch) for batch, line in enumerate(real(), 1))
+    return (with_batch(line, batch) for batch, line in enumerate(real(), 1))
 
 
 def mkl():

@@ -3,18 +3,17 @@
 Run as `python -m benchmarks.xplane`. XPROF_PYTHON names an interpreter that has xprof, if this one has not.
 """
 
-import json
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
+from benchmarks import processes
 from sidecar.formats.xplane import schema, wire
 from sidecar.formats.xplane.plane import Plane, plane_name
+from tests.support import DATA, OPWATCH
 
-RECORDINGS = Path(__file__).parent.parent / "tests" / "data" / "xplane"
 WORKLOADS = {
     "TensorFlow SavedModel": "tf-savedmodel-cnn",
     "TensorFlow, every allocation traced": "tf-bfc-memory",
@@ -30,11 +29,6 @@ from xprof.convert import raw_to_tool_data
 table, _ = raw_to_tool_data.xspace_to_tool_data([sys.argv[1]], "framework_op_stats", {})
 assert table
 """
-
-
-class Cost(NamedTuple):
-    cpu_seconds: float
-    megabytes: float
 
 
 def field(number: int, content: bytes) -> bytes:
@@ -89,41 +83,15 @@ def build(recording: Path, path: Path, size: int = FILE_BYTES) -> None:
             )
 
 
-def measure(*command: str | Path) -> tuple[Cost, bytes]:
-    with tempfile.TemporaryFile() as errors:
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors)
-        assert process.stdout
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            errors.seek(0)
-            sys.exit(f"{command[0]} failed:\n{errors.read().decode(errors='replace')[-2000:]}")
-    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6), output
-
-
 def main() -> None:
-    print("| Profile | MB | Executions | opwatch | xprof | Faster | Share of the memory |")
-    print("|---|---|---|---|---|---|---|")
+    row = processes.table("Profile of 50 MB", "opwatch", "xprof", "Faster", "Memory")
     for title, name in WORKLOADS.items():
         with tempfile.TemporaryDirectory() as folder:  # a fresh one, since xprof leaves a cache in it
-            path = Path(folder) / "host.xplane.pb"
-            # In a process of its own, because a child's peak RSS starts from its parent's.
-            measure(sys.executable, "-m", "benchmarks.xplane", RECORDINGS / f"{name}.xplane.pb", path)
-            ours, output = measure(sys.executable, "-m", "sidecar", "report", "--format", "json", path)
-            theirs, _ = measure(os.environ.get("XPROF_PYTHON", sys.executable), "-c", XPROF, path)
-            cells = [
-                title,
-                f"{path.stat().st_size / 1e6:.0f}",
-                f"{sum(row['count'] for row in json.loads(output)['ops']):,}",
-                *(f"{cost.cpu_seconds:.2f} s, {cost.megabytes:.0f} MB" for cost in (ours, theirs)),
-                f"{theirs.cpu_seconds / ours.cpu_seconds:.1f}x",
-                f"1/{theirs.megabytes / ours.megabytes:.0f}",
-            ]
-            print(f"| {' | '.join(cells)} |", flush=True)
+            build(DATA / f"xplane/{name}.xplane.pb", path := Path(folder) / "host.xplane.pb")
+            ours = processes.cost(*OPWATCH, "report", path)
+            theirs = processes.cost(os.environ.get("XPROF_PYTHON", sys.executable), "-c", XPROF, path)
+            row(title, ours, theirs, *ours.against(theirs))
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 3:
-        build(Path(sys.argv[1]), Path(sys.argv[2]))
-    else:
-        main()
+    main()

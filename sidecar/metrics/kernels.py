@@ -4,7 +4,6 @@ import heapq
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping
-from operator import attrgetter
 
 from msgspec import Struct
 
@@ -128,7 +127,10 @@ class KernelTable:
         return [totals for totals in self.totals.values() if totals.learned_count >= self._learn_executions]
 
     def show_costliest(self, count: int, now: float) -> list[KernelTotals]:
-        costliest = heapq.nlargest(count, self.totals.values(), key=attrgetter("cost"))
+        def rank(totals: KernelTotals) -> float:  # among equals, series should not come and go
+            return totals.cost * (1.25 if now - totals.shown_at < 2 * SHOWN_STEP_SECONDS else 1)
+
+        costliest = heapq.nlargest(count, self.totals.values(), key=rank)
         for totals in costliest:
             totals.shown_at = now if now - totals.shown_at > SHOWN_STEP_SECONDS else totals.shown_at
         return costliest
