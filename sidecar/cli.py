@@ -100,7 +100,7 @@ def serve(config: str | None, paths: tuple[str, ...], labels: tuple[str, ...], *
 @main.command("check-config")
 @click.argument("file")
 def check_config(file: str) -> None:
-    """Validate a configuration file, together with any OPWATCH_* variables."""
+    """Validate a configuration file. Any OPWATCH_* variables apply too."""
     from sidecar import config
 
     loaded = config.load(file, os.environ, {})
@@ -140,7 +140,7 @@ def report(
 @click.argument("paths", nargs=-1, required=True)
 @_output
 def baseline(paths: tuple[str, ...], output: str) -> None:
-    """Write what each kernel normally takes, for `serve --baseline` and `compare`."""
+    """Write what each kernel normally takes. For `serve --baseline` and `compare`."""
     from sidecar.reports.compare import write_baseline
 
     _spare_inputs(output, *paths)
@@ -180,7 +180,7 @@ def compare(old: str, new: str, format: str, output: str, threshold: float, **li
 )
 @click.option("--otlp", metavar="URL", help="Publish the spans to this OTLP/HTTP receiver.")
 def timeline(path: str, output: str | None, otlp: str | None) -> None:
-    """Turn a oneDNN or MKL log into a trace, one span per execution."""
+    """Turn a oneDNN or MKL log into a trace. Each execution becomes a span."""
     from sidecar.reports.timeline import run
 
     if not output and not otlp:
@@ -192,7 +192,7 @@ def timeline(path: str, output: str | None, otlp: str | None) -> None:
 @main.command()
 @_listen
 def demo(listen: str | None) -> None:
-    """Replay a healthy recording, then a slower one, and watch the regression being caught."""
+    """Watch a regression being caught. Replays a healthy recording, then a slower one."""
     tuning.import_structlog_lightly()
     from sidecar.demo.command import run
 

@@ -10,8 +10,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from sidecar import units
-from sidecar.metrics.baseline import Baseline, Environment, KernelBaseline
+from sidecar.metrics.baseline import Baseline, KernelBaseline
 from sidecar.metrics.kernels import MIN_TICKS, WARM_UP_EXECUTIONS
+from sidecar.reports import environment
 
 MIN_SAMPLES = 3
 ALL_OPS = "the sum of all ops"
@@ -82,7 +83,7 @@ def compare(old: Baseline, new: Baseline, thresholds: Thresholds) -> Comparison:
     together = _by_op([replace(kernel, op=ALL_OPS) for kernel in kernels])
     for change in (*ops, *kernels, *together):
         _judge(change, seconds / overlap if overlap else 0, thresholds)
-        explained = bool(change.causes) or _runs_differently(old, new, change.runtime)
+        explained = bool(change.causes) or environment.runs_differently(old, new, change.runtime)
         if change.verdict == "slower" and not _beyond_chance(change, explained, expected, thresholds):
             change.verdict = "unsure"
             if change.paging_seconds > change.lost_seconds / 2 and not change.causes:
@@ -93,7 +94,7 @@ def compare(old: Baseline, new: Baseline, thresholds: Thresholds) -> Comparison:
         summary=_summary(slower, any(op.verdict == "unsure" for op in ops), thresholds),
         ratio=seconds / expected if expected else None,
         overlap=overlap,
-        differences=_differences(old, new) + _only_in_new(unmatched, whole, thresholds),
+        differences=environment.differences(old, new) + _only_in_new(unmatched, whole, thresholds),
         ops=_by_loss(ops),
         kernels=_by_loss(kernel for kernel in kernels if kernel.verdict != "same"),
     )
@@ -108,7 +109,7 @@ def compare(old: Baseline, new: Baseline, thresholds: Thresholds) -> Comparison:
 
 
 def _whole_seconds(side: Baseline) -> float:
-    stated = sum(environment.seconds for environment in side.runtimes.values())
+    stated = sum(runtime.seconds for runtime in side.runtimes.values())
     return max(stated, sum(entry.seconds for entry in side.kernels))
 
 
@@ -256,21 +257,6 @@ def _beyond_chance(change: Change, explained: bool, expected_seconds: float, thr
     return sure >= enough or likely >= 4 * enough
 
 
-def _runs_differently(old: Baseline, new: Baseline, runtime: str) -> bool:
-    return bool(
-        _changed_facts(old.runtimes.get(runtime, Environment()), new.runtimes.get(runtime, Environment()))
-    )
-
-
-def _changed_facts(was: Environment, now: Environment) -> list[str]:
-    facts = {
-        "instruction set": (was.isa, now.isa),
-        "threads": (was.threads, now.threads),
-        "library version": (was.version, now.version),
-    }
-    return [f"{name}: {old} -> {new}" for name, (old, new) in facts.items() if old and new and old != new]
-
-
 def _slower(changes: list[Change]) -> list[Change]:
     return _by_loss(change for change in changes if change.verdict == "slower")
 
@@ -288,34 +274,3 @@ def _summary(slower: list[Change], unsure: bool, thresholds: Thresholds) -> str:
     name = " ".join(filter(None, (worst.op, worst.kernel))) or f"the nodes of {worst.runtime}"
     how = "is new" if math.isinf(worst.ratio) else f"takes {worst.ratio:.2f} times as long, shape by shape,"
     return f"{name} {how} and loses {units.seconds(worst.lost_seconds)}"
-
-
-def _differences(old: Baseline, new: Baseline) -> list[str]:
-    found = [f"{runtime}: only in OLD" for runtime in sorted(old.runtimes.keys() - new.runtimes.keys())]
-    for runtime, now in new.runtimes.items():
-        if (was := old.runtimes.get(runtime)) is None:
-            found.append(f"{runtime}: only in NEW")
-            continue
-        found += [f"{runtime} {fact}" for fact in _changed_facts(was, now)]
-        if now.cache_misses > was.cache_misses + 20 and _miss_rate(now) > 2 * _miss_rate(was):
-            cost = units.seconds(now.compile_seconds)
-            found.append(
-                f"{runtime} kernel cache misses: {was.cache_misses} -> {now.cache_misses}, taking {cost}"
-            )
-    old_rate, new_rate = _reorders_per_op(old), _reorders_per_op(new)
-    if new_rate > 1.25 * old_rate + 0.05:
-        found.append(f"new reorders: {old_rate:.2f} -> {new_rate:.2f} for each execution of another op")
-    return found
-
-
-def _miss_rate(environment: Environment) -> float:
-    return environment.cache_misses / (environment.executions or 1)
-
-
-def _reorders_per_op(side: Baseline) -> float:
-    counts = [
-        (entry.op == "reorder", entry.executions) for entry in side.kernels if entry.runtime == "onednn"
-    ]
-    return sum(count for reorder, count in counts if reorder) / (
-        sum(n for reorder, n in counts if not reorder) or 1
-    )
