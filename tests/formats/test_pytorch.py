@@ -161,6 +161,8 @@ def test_gpu_work_goes_to_the_op_that_launched_it():
         ("gpu", "replayed", "", "", 0),
         ("cpu", "step", "annotation", "", 0),
     ]
+    footprints = [record.kernel.footprint() for record in found]
+    assert footprints == [(("total", 4 * (2 * 3 + 3 * 4 + 2 * 4)),), (), (), (), ()]
     assert [record.self_times or record.times for record in found] == [
         [9000],
         [5000],

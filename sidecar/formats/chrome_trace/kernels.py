@@ -78,7 +78,7 @@ class KernelNumbers:
 
 
 def without_sizes(kernel: Kernel) -> Kernel:
-    return replace(kernel, flops=0, tensor_bytes=0, weight_bytes=None)
+    return replace(kernel, flops=0, tensor_bytes=0, memory=(), weight_bytes=None)
 
 
 def tensor_text(type: str, dimensions: Iterable[object]) -> str:
