@@ -2,16 +2,15 @@
 
 import os
 import re
-import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
 from sidecar.metrics.store import DEFAULT_BUCKETS
-from tests.support import NO_PROXY, Daemon, wait_for
+from tests.prometheus import free_port
+from tests.support import NO_PROXY, Daemon, peak_rss_bytes, wait_for
 
 # One anchored pattern, and a histogram by op and implementation. Of those tried, this was the fastest.
 MTAIL_PROGRAM = """\
@@ -34,7 +33,7 @@ def cpu_seconds(pid):
 
 
 def peak_rss_mb(pid):
-    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
+    return peak_rss_bytes(pid) / 1e6
 
 
 class Cost(NamedTuple):
@@ -90,8 +89,7 @@ def opwatch(folder, *arguments):
 def mtail(folder, log, timestamps=False):
     bounds = ", ".join(f"{bound * 1000:f}" for bound in DEFAULT_BUCKETS)
     (program := folder / "onednn.mtail").write_text(MTAIL_PROGRAM % (bounds, "[0-9.]+," * timestamps))
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     command = [
         "mtail",
         "-progs",

@@ -66,7 +66,7 @@ def stat(title, description, unit, expression, slow=False):
     return panel(title, description, unit, {title: expression}, "stat", 6, slow)
 
 
-def variable(name, metric, where, multi=True):
+def variable(name, metric, where):
     return {
         "type": "query",
         "name": name,
@@ -75,7 +75,7 @@ def variable(name, metric, where, multi=True):
         "query": f"label_values({metric}{{{where}}}, {name})",
         "refresh": 2,
         "sort": 1,
-        "multi": multi,
+        "multi": True,
         "includeAll": True,
         "allValue": ".+" if name in ("job", "instance") else ".*",  # outside Kubernetes there is no namespace
         "current": {"selected": True, "text": "All", "value": "$__all"},
@@ -126,10 +126,11 @@ def overview():
     )
     compared, expected = "inference_op_compared_seconds_total", "inference_op_expected_seconds_total"
     lost = f"{rate(compared, by_op)} - {rate(expected, by_op)}"
-    kernel_mean = ratio(
-        "inference_kernel_seconds_total", "inference_kernel_executions_total", "workload, op, kernel"
+    by_revision = ratio(
+        "inference_kernel_seconds_total",
+        "inference_kernel_executions_total",
+        "revision, workload, op, kernel",
     )
-    by_revision = kernel_mean.replace("by (workload,", "by (revision, workload,")
     whole_range = f"rate(inference_kernel_seconds_total{{{PODS}}}[$__range] @ end())"
     costliest = f"topk(5, sum by (workload, op, kernel) ({whole_range}))"
     banners = f"count by (runtime, version, isa, threads) (inference_runtime_info{{{PODS}}})"

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import click
 
 from sidecar import __version__, tuning
-from sidecar.errors import UserError
+from sidecar.errors import UserError, printable
 
 
 class Commands(click.Group):
@@ -16,8 +16,7 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except UserError as error:
-            text = "".join(char if char.isprintable() else "\ufffd" for char in str(error))
-            click.echo(f"opwatch: {text}", err=True)
+            click.echo(f"opwatch: {printable(str(error))}", err=True)
             sys.exit(2)
 
 

@@ -1,5 +1,12 @@
-"""The one error that is shown to the user instead of a traceback."""
+"""What the user is shown instead of a traceback, and how it is made safe to show."""
 
 
 class UserError(Exception):
     """Something the user can fix. Its text is one line that names the cause."""
+
+
+def printable(text: str) -> str:
+    """Replace terminal controls, line breaks and bytes that were not UTF-8."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else "\ufffd" for char in text)

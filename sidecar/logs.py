@@ -9,8 +9,8 @@ from collections.abc import Callable
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
+from sidecar.errors import printable
 from sidecar.inputs.passthrough import Passthrough
-from sidecar.records import clean
 
 WINDOW_SECONDS = 60
 PER_WINDOW = 10  # of one kind of message; the same message in every detail appears once
@@ -54,7 +54,7 @@ def _as_text(logger: WrappedLogger, level: str, event: EventDict) -> EventDict:
     """File names may hold terminal controls, or bytes that are not UTF-8."""
     for key, value in event.items():
         if isinstance(value, str | Exception) and key != "exception":
-            event[key] = "".join(map(clean, str(value)))
+            event[key] = printable(str(value))
     return event
 
 

@@ -6,6 +6,8 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
+from sidecar.errors import printable
+
 OTHER = "__other__"  # the name of whatever comes after a cap
 ANNOTATION = "annotation"  # the `impl` of a range that the application named
 MAX_NAME_CHARS = 200
@@ -51,8 +53,7 @@ Quantity = Literal[
 
 def clean(name: str) -> str:
     """Make a name safe for a label or a terminal. Long names stay distinct through a checksum."""
-    if not name.isprintable():
-        name = "".join(char if char.isprintable() else "\ufffd" for char in name)
+    name = printable(name)
     if len(name) > MAX_NAME_CHARS:
         name = f"{name[: MAX_NAME_CHARS - 9]}~{zlib.crc32(name.encode()):08x}"
     return name

@@ -161,6 +161,10 @@ class Harness:
         return Scrape(generate_latest(SnapshotCollector(self.engine.snapshot(), labels)).decode())
 
 
+def peak_rss_bytes(pid):
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
+
+
 class Daemon:
     """`opwatch serve` as a user runs it, on a free loopback port."""
 
@@ -200,9 +204,7 @@ class Daemon:
         return wait_for(lambda: condition(scrape := self.scrape()) and scrape, seconds)
 
     def peak_rss_bytes(self):
-        return (
-            int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1]) * 1024
-        )
+        return peak_rss_bytes(self.process.pid)
 
     def kill(self):
         self.process.send_signal(signal.SIGKILL)

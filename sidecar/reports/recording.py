@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, BinaryIO, cast
 
 import click
 
-from sidecar.errors import UserError
+from sidecar.errors import UserError, printable
 from sidecar.formats import table
 from sidecar.formats.base import ProfileError
 from sidecar.formats.outbox import MAX_CACHE_BYTES, Outbox
@@ -35,7 +35,7 @@ LIMITS = Limits(max_samples=2_000_000, tracked_kernels=200_000, learn_executions
 
 
 def warn(message: str) -> None:
-    click.echo(f"warning: {''.join(map(clean, message))}", err=True)
+    click.echo(f"warning: {printable(message)}", err=True)
 
 
 def load(

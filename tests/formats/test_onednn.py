@@ -1,4 +1,3 @@
-import random
 from collections import Counter
 
 import pytest
@@ -8,6 +7,7 @@ from hypothesis import strategies as st
 from sidecar.formats.outbox import Outbox
 from sidecar.formats.text import TextReader
 from sidecar.records import Executions, Rejected
+from tests.formats.text_support import feed
 from tests.support import DATA, append, expected, line, recordings, report
 
 
@@ -35,15 +35,7 @@ def assert_totals(answers, counts, seconds):
     "path", recordings("onednn", "*.log") + recordings("mkl", "*.log"), ids=lambda p: p.name
 )
 def test_recording_through_metrics_however_it_is_split(path, harness):
-    data, rng = path.read_bytes(), random.Random(path.name)
-    cuts = sorted(rng.sample(range(len(data)), 40))
-    for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True):
-        append(harness.log, data[start:end])
-        harness.read()
-        if rng.random() < 0.1:
-            harness.scrape()
-            harness.start()
-    scrape = harness.scrape()
+    scrape = feed(harness, path, cut_count=40, restart_chance=0.1)
     only = {"runtime": "mkl"} if path.parent.name == "mkl" else {}
     for counts, seconds in [
         ("inference_op_duration_seconds_count", "inference_op_duration_seconds_sum"),

@@ -62,14 +62,14 @@ def _numbers(value):
             yield from _numbers(item)
 
 
-def feed(harness, path):
+def feed(harness, path, cut_count=20, restart_chance=0.4):
     """Write a recording in random pieces, with restarts in between, and scrape."""
     data, rng = path.read_bytes(), random.Random(path.name)
-    cuts = sorted(rng.sample(range(len(data)), 20))
+    cuts = sorted(rng.sample(range(len(data)), cut_count))
     for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True):
         append(harness.log, data[start:end])
         harness.read()
-        if rng.random() < 0.4:
+        if rng.random() < restart_chance:
             harness.scrape()
             harness.start()
     return harness.scrape()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sidecar.formats.base import in_records
 from sidecar.formats.xplane.plane import BadEvent
 from sidecar.formats.xplane.programs import InstructionId
-from sidecar.records import MAX_EXECUTION_SECONDS, Executions, Figure, Kernel
+from sidecar.records import MAX_EXECUTION_SECONDS, OTHER, Executions, Figure, Kernel
 
 RUNTIME = "tensorflow"
 PS_PER_SECOND = 1e12
@@ -77,7 +77,7 @@ class Spans:
         if site not in self._ids and len(self.sites) >= MAX_SITES:
             site = Site(site.op)
             if site not in self._ids and len(self.sites) >= MAX_SITES + MAX_SPARE_TYPES:
-                site = Site("__other__")
+                site = Site(OTHER)
         if site not in self._ids:
             self._ids[site] = len(self.sites)
             self.sites.append(site)
