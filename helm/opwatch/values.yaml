@@ -42,12 +42,9 @@ app:
   container: app
   # Its command, which is wrapped so that stdout goes to the log. The container's `args` still follow.
   command: [python, serve.py]
-  # Switches for oneDNN, under its three names, and MKL. "2" adds kernel creation, for OpwatchCompileChurn.
-  env:
-    ONEDNN_VERBOSE: "1"
-    DNNL_VERBOSE: "1"
-    MKLDNN_VERBOSE: "1"
-    MKL_VERBOSE: "1"
+  # Variables to add, such as ONEDNN_VERBOSE: "1" and MKL_VERBOSE: "1". None is set unless you name it here:
+  # ONEDNN_VERBOSE can crash OpenVINO. docs/runtimes/onednn.md has the details.
+  env: {}
 
 baseline:
   # A ConfigMap with the key baseline.json, from `opwatch baseline`. Empty: each pod learns its own.

@@ -85,15 +85,6 @@ spec:
             - "/var/log/opwatch/verbose.log"
             - python
             - serve.py
-          env:
-            - name: DNNL_VERBOSE
-              value: "1"
-            - name: MKLDNN_VERBOSE
-              value: "1"
-            - name: MKL_VERBOSE
-              value: "1"
-            - name: ONEDNN_VERBOSE
-              value: "1"
           volumeMounts:
             - name: opwatch-logs
               mountPath: "/var/log/opwatch"

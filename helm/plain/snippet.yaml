@@ -80,14 +80,7 @@ extraVolumeMounts:
   - name: opwatch-logs
     mountPath: "/var/log/opwatch"
 extraEnv:
-  - name: DNNL_VERBOSE
-    value: "1"
-  - name: MKLDNN_VERBOSE
-    value: "1"
-  - name: MKL_VERBOSE
-    value: "1"
-  - name: ONEDNN_VERBOSE
-    value: "1"
+  []
 command:
   - sh
   - -c
