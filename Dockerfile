@@ -12,7 +12,7 @@ FROM ${BASE}
 COPY --from=build /opt/opwatch /opt/opwatch
 ENV PATH=/opt/opwatch/bin:$PATH OPWATCH_LISTEN=:9810 XDG_STATE_HOME=/var/lib
 # Slim images ship the standard library uncompiled, and a read-only root could never cache it.
-RUN python3 -c "import sidecar.cli, sidecar.daemon, sidecar.web.page, sidecar.formats.xplane.reader" \
+RUN python3 -c "import sidecar.cli, sidecar.daemon.loop, sidecar.web.page, sidecar.formats.xplane.reader" \
  && install -d -o 65532 -g 65532 /var/lib/opwatch
 USER 65532:65532
 EXPOSE 9810

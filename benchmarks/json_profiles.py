@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import processes
-from sidecar import profile_child
+from sidecar.pipeline import profile_child
 from tests.support import DATA, OPWATCH
 
 CASES = {

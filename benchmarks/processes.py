@@ -8,7 +8,7 @@ import time
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from sidecar.metrics.store import DEFAULT_BUCKETS
+from sidecar.store.totals import DEFAULT_BUCKETS
 from tests.prometheus import free_port
 from tests.support import NO_PROXY, Daemon, peak_rss_bytes, wait_for
 

@@ -85,8 +85,8 @@ def serve(config: str | None, paths: tuple[str, ...], labels: tuple[str, ...], *
     """
     tuning.import_structlog_lightly()
     from sidecar import config as settings
-    from sidecar import logs
-    from sidecar.daemon import Daemon
+    from sidecar.daemon import logs
+    from sidecar.daemon.loop import Daemon
 
     flags |= {"paths": list(paths) or None, "labels": settings.parse_labels(list(labels), "--label")}
     loaded = settings.load(
@@ -126,8 +126,8 @@ def report(
     output: str,
 ) -> None:
     """Rank the ops of finished files. A path may be gzipped, a folder, or - for stdin."""
-    from sidecar.metrics.ranking import Peaks
-    from sidecar.reports.report import render
+    from sidecar.analysis.ranking import Peaks
+    from sidecar.commands.report import render
 
     if (peak_gflops is None) != (peak_gbps is None):
         raise UserError("--peak-gflops and --peak-gbps go together")
@@ -140,7 +140,7 @@ def report(
 @_output
 def baseline(paths: tuple[str, ...], output: str) -> None:
     """Write what each kernel normally takes. For `serve --baseline` and `compare`."""
-    from sidecar.reports.compare import write_baseline
+    from sidecar.commands.compare import write_baseline
 
     _spare_inputs(output, *paths)
     _write(output, write_baseline(paths))
@@ -161,7 +161,8 @@ def compare(old: str, new: str, format: str, output: str, threshold: float, **li
 
     Exits 0 for no regression, 1 for a regression, and 2 if it could not compare.
     """
-    from sidecar.reports import compare, comparison
+    from sidecar.analysis import judge as comparison
+    from sidecar.commands import compare
 
     _spare_inputs(output, old, new)
     if limits["min_loss"] is None:
@@ -180,7 +181,7 @@ def compare(old: str, new: str, format: str, output: str, threshold: float, **li
 @click.option("--otlp", metavar="URL", help="Publish the spans to this OTLP/HTTP receiver.")
 def timeline(path: str, output: str | None, otlp: str | None) -> None:
     """Turn a oneDNN or MKL log into a trace. Each execution becomes a span."""
-    from sidecar.reports.timeline import run
+    from sidecar.commands.timeline import run
 
     if not output and not otlp:
         raise UserError("say where the trace should go: -o FILE, --otlp URL, or both")
@@ -193,6 +194,6 @@ def timeline(path: str, output: str | None, otlp: str | None) -> None:
 def demo(listen: str | None) -> None:
     """Watch a regression being caught. Replays a healthy recording, then a slower one."""
     tuning.import_structlog_lightly()
-    from sidecar.demo.command import run
+    from sidecar.commands.demo.command import run
 
     run(listen or os.environ.get("OPWATCH_LISTEN") or "127.0.0.1:9810")

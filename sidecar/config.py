@@ -12,9 +12,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from sidecar.errors import UserError
-from sidecar.metrics.catalog import RESERVED_LABELS
-from sidecar.metrics.store import Limits
-from sidecar.records import clean
+from sidecar.model.catalog import RESERVED_LABELS
+from sidecar.model.records import clean
+from sidecar.store.totals import Limits
 
 PREFIX = "OPWATCH_"
 DEFAULT_SOURCE = "default"

@@ -138,7 +138,7 @@ def own_deployment(name):
     return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}
 
 
-REPLAY = ["--set", "app.command={python3,-m,sidecar.demo.replay}"]
+REPLAY = ["--set", "app.command={python3,-m,sidecar.commands.demo.replay}"]
 
 
 def by_templates(folder):

@@ -15,8 +15,8 @@ from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from sidecar import cli, config
-from sidecar.engine import Engine
-from sidecar.metrics.collector import SnapshotCollector
+from sidecar.daemon.engine import Engine
+from sidecar.export.prometheus import SnapshotCollector
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"

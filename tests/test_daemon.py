@@ -17,8 +17,8 @@ import structlog
 import trustme
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-from sidecar import daemon as daemon_module
-from sidecar.logs import PER_WINDOW, RateLimit
+from sidecar.daemon import loop as daemon_module
+from sidecar.daemon.logs import PER_WINDOW, RateLimit
 from sidecar.web.server import MAX_CONNECTIONS
 from tests.prometheus import free_port
 from tests.support import NO_PROXY, OPWATCH, Scrape, append, line, wait_for

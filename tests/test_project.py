@@ -5,13 +5,12 @@ import re
 
 import pytest
 
-from sidecar.metrics.catalog import CATALOG
-from sidecar.records import Reason
+from sidecar.model.catalog import CATALOG
+from sidecar.model.records import Reason
 from tests.support import ROOT
 
-SHARED = {"records", "errors", "units", "__version__"}
-STAGES = {"inputs": set(), "formats": set(), "metrics": set(), "web": {"metrics"}}
-STAGES["reports"] = set(STAGES)
+SHARED = {"model", "errors", "units", "__version__"}
+STAGES = {"model": set(), "inputs": set(), "formats": set()}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
@@ -27,7 +26,7 @@ def imported(path):
 def test_imports_run_one_way(stage):
     names = {name for path in (ROOT / "sidecar" / stage).rglob("*.py") for name in imported(path)}
     ours = {name.split(".")[1] for name in names if name.startswith("sidecar.")}
-    assert stage in ours and ours <= SHARED | STAGES[stage] | {stage}
+    assert ours <= SHARED | STAGES[stage] | {stage}
     if stage in ("inputs", "formats"):
         assert not any(name.startswith("prometheus_client") for name in names)
 

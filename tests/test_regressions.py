@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from sidecar.metrics import baseline
+from sidecar.store import baseline_file
 from tests.support import DATA, append, line, run
 
 SCENARIOS = [("good-again", 0.99), ("mix-shift", 1.02), ("isa-avx2", 1.89), ("isa-avx2-small-batches", 1.91)]
@@ -145,7 +145,7 @@ def test_a_baseline_fits_a_configmap_and_keeps_the_costliest():
 
 def test_a_baseline_of_format_version_1_opens_whole():
     path = DATA / "stored/baseline-v1.json"
-    assert len(baseline.load(str(path)).kernels) == path.read_text().count("mean_seconds") > 10
+    assert len(baseline_file.load(str(path)).kernels) == path.read_text().count("mean_seconds") > 10
     assert run("compare", path, DATA / "regression/isa-avx2.log.gz").exit_code == 1
 
 

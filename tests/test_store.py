@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sidecar.metrics.collector import SnapshotCollector
-from sidecar.metrics.ranking import Peaks, rank
-from sidecar.metrics.store import DEFAULT_BUCKETS, Limits, Store
-from sidecar.records import Compiles, Executions, Figure, Kernel, Means, Quantity, RuntimeInfo
+from sidecar.analysis.ranking import Peaks, rank
+from sidecar.export.prometheus import SnapshotCollector
+from sidecar.model.records import Compiles, Executions, Figure, Kernel, Means, Quantity, RuntimeInfo
+from sidecar.store.totals import DEFAULT_BUCKETS, Limits, Store
 from tests.support import append, line
 
 

@@ -431,7 +431,7 @@ def test_the_state_may_lie_beside_the_logs(harness):
 def test_junk_in_place_of_times_is_not_hoarded(harness):
     append(harness.log, line() + line("x" * 100_000) * 400)
     harness.read()
-    assert sum(map(len, harness.engine.ingest._outboxes["default"].buffers.values())) < 15e6
+    assert sum(map(len, harness.engine.ingest._sinks["default"].buffers.values())) < 15e6
     assert harness.scrape().rejected == {"bad_time": 400}
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO, Protocol
 
-from sidecar.formats.outbox import Outbox
-from sidecar.records import Entry, Executions, Kernel, Reason
+from sidecar.formats.sink import Sink
+from sidecar.model.records import Entry, Executions, Kernel, Reason
 
 EXECUTIONS_PER_RECORD = 2_000
 
@@ -12,7 +12,7 @@ EXECUTIONS_PER_RECORD = 2_000
 class LineReader:
     """Reads one format's lines out of one text stream, which it may share with other formats."""
 
-    def __init__(self, out: Outbox) -> None:
+    def __init__(self, out: Sink) -> None:
         self.out = out
 
     def read(self, lines: list[bytes]) -> list[bytes]:

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from sidecar.formats.base import LineReader
-from sidecar.records import Kernel, RuntimeInfo
+from sidecar.model.records import Kernel, RuntimeInfo
 
 MARKER = b"MKL_VERBOSE "
 _EXPONENTS = {b"ns": b"e-6\n", b"us": b"e-3\n", b"ms": b"\n", b"s": b"e3\n"}

@@ -3,7 +3,7 @@
 import io
 
 from sidecar.formats.base import LineReader
-from sidecar.formats.outbox import Outbox
+from sidecar.formats.sink import Sink
 
 MAX_REPORT_BYTES = 12 << 20  # without log prefixes: over 50,000 nodes in either format
 
@@ -11,7 +11,7 @@ MAX_REPORT_BYTES = 12 << 20  # without log prefixes: over 50,000 nodes in either
 class MultilineReader(LineReader):
     """The open report is kept as text, which is compact and is also what a restart needs."""
 
-    def __init__(self, out: Outbox) -> None:
+    def __init__(self, out: Sink) -> None:
         super().__init__(out)
         self.text = bytearray()  # empty between reports
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sidecar.formats.multiline import MAX_REPORT_BYTES, MultilineReader, lines_of
-from sidecar.formats.outbox import Outbox, parse_milliseconds
-from sidecar.records import Entry, Figure, Kernel, Means, Reason, Report, RuntimeInfo
+from sidecar.formats.sink import Sink, parse_milliseconds
+from sidecar.model.records import Entry, Figure, Kernel, Means, Reason, Report, RuntimeInfo
 
 RUNTIME = "pplnn"
 MAX_MODELS = 16  # whose latest report is kept, in case the next one includes it
@@ -158,7 +158,7 @@ def _decode(padded_name: bytes) -> str:
 
 
 class PplnnReader(MultilineReader):
-    def __init__(self, out: Outbox) -> None:
+    def __init__(self, out: Sink) -> None:
         super().__init__(out)
         self._started = False  # a banner has been seen
         self._on_gpu = False

@@ -1,12 +1,12 @@
 """Passes one text stream through the readers of the formats that it turns out to hold."""
 
 from sidecar.formats.base import LineReader
-from sidecar.formats.outbox import Outbox
-from sidecar.formats.table import TEXT_FORMATS
+from sidecar.formats.registry import TEXT_FORMATS
+from sidecar.formats.sink import Sink
 
 
 class TextReader(LineReader):
-    def __init__(self, out: Outbox) -> None:
+    def __init__(self, out: Sink) -> None:
         super().__init__(out)
         self._readers: dict[str, LineReader] = {}
 
@@ -30,7 +30,7 @@ class TextReader(LineReader):
 
     def resume(self, held: list[bytes]) -> None:
         """Pick up where the reader that gave `held` stopped."""
-        out, self.out = self.out, Outbox()
+        out, self.out = self.out, Sink()
         self.read(held)
         self.out = out
         for reader in self._readers.values():

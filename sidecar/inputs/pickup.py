@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from sidecar.inputs.files import FileSet
 from sidecar.inputs.tracked import Signature, TrackedFile, signature
-from sidecar.records import REFUSAL_EXIT_CODES, Reason
+from sidecar.model.records import REFUSAL_EXIT_CODES, Reason
 
 PAUSE_SECONDS = 0.2  # a file unchanged for this long is worth a try
 SETTLED_SECONDS = 5  # one unchanged for this long will not be completed

@@ -39,4 +39,4 @@ def _command_line(folder: Path) -> str:
 
 
 def _is_ours(command: str, ours: str) -> bool:
-    return command == ours or "opwatch serve" in command or "sidecar.profile_child" in command
+    return command == ours or "opwatch serve" in command or "sidecar.pipeline.profile_child" in command

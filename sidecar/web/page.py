@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import jinja2
 
 from sidecar import __version__, units
-from sidecar.metrics import ranking
-from sidecar.metrics.catalog import CATALOG
-from sidecar.metrics.ranking import Peaks, Ranked
-from sidecar.metrics.store import DEFAULT_BUCKETS, Totals
+from sidecar.analysis import ranking
+from sidecar.analysis.ranking import Peaks, Ranked
+from sidecar.model.catalog import CATALOG
+from sidecar.store.totals import DEFAULT_BUCKETS, Totals
 from sidecar.web import roofline
 
 SHOWN_OPS = 15

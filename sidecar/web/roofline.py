@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sidecar import units
-from sidecar.metrics.ranking import Peaks, Row
+from sidecar.analysis.ranking import Peaks, Row
 
 LEFT, RIGHT, TOP, BOTTOM = 96, 980, 14, 300
 

@@ -9,9 +9,9 @@ from typing import Protocol
 
 from prometheus_client.exposition import choose_encoder, gzip_accepted
 
-from sidecar.metrics import baseline
-from sidecar.metrics.collector import SnapshotCollector
-from sidecar.metrics.store import Totals
+from sidecar.export.prometheus import SnapshotCollector
+from sidecar.store import baseline_file
+from sidecar.store.totals import Totals
 from sidecar.web.server import HEALTH_PATH, Response
 
 PAGE_HEADERS = {
@@ -26,7 +26,7 @@ class Backend(Protocol):
     def is_healthy(self) -> bool: ...
     def snapshot(self) -> Totals: ...
     def scrape(self) -> AbstractContextManager[Totals]: ...
-    def baseline(self) -> baseline.Baseline: ...
+    def baseline(self) -> baseline_file.Baseline: ...
 
 
 class Routes:
@@ -62,7 +62,9 @@ class Routes:
                 encode(SnapshotCollector(snapshot, self._static_labels)), {"Content-Type": content_type}
             )
         if path == "/baseline":
-            return Response(baseline.encode(self._backend.baseline()), {"Content-Type": "application/json"})
+            return Response(
+                baseline_file.encode(self._backend.baseline()), {"Content-Type": "application/json"}
+            )
         if path == "/":
             from sidecar.web import page  # Jinja2 costs 2 MB, and most pods never show the page
 

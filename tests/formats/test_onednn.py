@@ -4,15 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sidecar.formats.outbox import Outbox
+from sidecar.formats.sink import Sink
 from sidecar.formats.text import TextReader
-from sidecar.records import Executions, Rejected
+from sidecar.model.records import Executions, Rejected
 from tests.formats.text_support import feed
 from tests.support import DATA, append, expected, line, recordings, report
 
 
 def read(*lines):
-    out = Outbox()
+    out = Sink()
     rest = TextReader(out).read(list(lines))
     return list(out.drain()), rest
 

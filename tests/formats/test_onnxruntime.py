@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sidecar.formats.base import ProfileCutOff, ProfileError
-from sidecar.formats.chrome_trace import events, kernels, onnxruntime, timeline
-from sidecar.records import Executions, Rejected
+from sidecar.formats.chrome_trace import events, numbering, onnxruntime, timeline
+from sidecar.model.records import Executions, Rejected
 from tests.support import DATA, append, expected, recordings, report
 
 RECORDINGS = recordings("onnxruntime", "*.json")
@@ -248,7 +248,7 @@ def test_past_the_limits_detail_goes_and_time_stays(monkeypatch):
         "MAX_NAMES": 3,
         "MAX_MEMO_BYTES": 999,
     }.items():
-        monkeypatch.setattr(kernels, limit, value)
+        monkeypatch.setattr(numbering, limit, value)
     nodes = [node(f"Op{n // 20}", name=f"n{n}", output_size=str(n + 1)) for n in range(100)]
     found = executions(read(profile(*nodes * 2)))
     assert {op: sum(times) for op, times in self_times(found).items()} == {

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sidecar.formats.base import ProfileCutOff, ProfileError
-from sidecar.formats.chrome_trace import events, kernels, pytorch
-from sidecar.records import Rejected
+from sidecar.formats.chrome_trace import events, numbering, pytorch
+from sidecar.model.records import Rejected
 from tests.formats.test_onnxruntime import METRICS, executions, profile, rejected, self_times
 from tests.support import DATA, append, expected, recordings, report
 
@@ -120,7 +120,7 @@ def test_executions_of_all_threads_come_oldest_first():
 
 
 def test_costly_ops_come_first_and_annotations_cannot_crowd_them_out(monkeypatch):
-    monkeypatch.setattr(kernels, "MAX_NAMES", 2)
+    monkeypatch.setattr(numbering, "MAX_NAMES", 2)
     labels = [event(f"batch {n}", 100 * n, 50 - n, cat="user_annotation") for n in range(3)]
     found = read(trace(*labels, event("cheap", 400, 1), event("costly", 500, 2)))
     assert [record.kernel.op for record in found] == ["costly", "cheap", "batch 0", "batch 1", "__other__"]

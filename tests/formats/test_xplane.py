@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from sidecar.formats.base import ProfileCutOff, ProfileError, ProfileTooLarge
 from sidecar.formats.xplane import lines, names, reader, spans, wire
-from sidecar.records import Executions, Figure, Means, Rejected
+from sidecar.model.records import Executions, Figure, Means, Rejected
 from tests.support import DATA, expected, recordings, report, wait_for
 
 RECORDINGS = recordings("xplane", "*.xplane.pb", "*.xplane.pb.gz")

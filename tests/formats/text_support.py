@@ -6,10 +6,10 @@ import random
 import msgspec
 from hypothesis import strategies as st
 
-from sidecar.formats.outbox import Outbox
+from sidecar.formats.sink import Sink
 from sidecar.formats.text import TextReader
 from sidecar.inputs.envelopes import Partials, Unwrapper
-from sidecar.records import Executions, Figure, Means, Rejected, Report
+from sidecar.model.records import Executions, Figure, Means, Rejected, Report
 from tests.support import append
 
 
@@ -17,7 +17,7 @@ class Reading:
     """All that a finished text gives. With `restarts`, a new reader takes over after every line."""
 
     def __init__(self, text, restarts=False):
-        out = Outbox()
+        out = Sink()
         reader, lines = TextReader(out), Unwrapper(Partials()).lines(text)
         self.rest = []
         for block in [[line] for line in lines] if restarts else [lines]:

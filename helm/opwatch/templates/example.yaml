@@ -34,7 +34,7 @@ spec:
             {{- include "opwatch.command" . | nindent 12 }}
             - python3
             - -m
-            - sidecar.demo.replay
+            - sidecar.commands.demo.replay
           args: {{ toJson .Values.example.args }}
           resources:
             requests: {cpu: 100m, memory: 64Mi}

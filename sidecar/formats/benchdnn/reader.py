@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from sidecar.formats.base import LineReader
 from sidecar.formats.benchdnn import headerless, problems
 from sidecar.formats.benchdnn.templates import Row, Template
-from sidecar.records import MAX_EXECUTION_SECONDS, Entry, Figure, Kernel, Means, Quantity
+from sidecar.model.records import MAX_EXECUTION_SECONDS, Entry, Figure, Kernel, Means, Quantity
 
 RUNTIME = "benchdnn"
 MAX_LINE_BYTES = 16_384

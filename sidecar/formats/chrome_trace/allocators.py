@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from sidecar.records import Figure
+from sidecar.model.records import Figure
 
 MAX_ALLOCATORS = 64
 

@@ -8,9 +8,9 @@ from msgspec import Meta, Raw, Struct
 
 from sidecar.formats.chrome_trace.allocators import Allocators
 from sidecar.formats.chrome_trace.events import BARE_LIST, DECODE_ERRORS, EventStream
-from sidecar.formats.chrome_trace.kernels import KernelNumbers, gpu_kernel, tensor_text
+from sidecar.formats.chrome_trace.numbering import KernelNumbers, gpu_kernel, tensor_text
 from sidecar.formats.chrome_trace.timeline import Timeline
-from sidecar.records import MAX_EXECUTION_SECONDS, Entry, Figure, Kernel, Rejected
+from sidecar.model.records import MAX_EXECUTION_SECONDS, Entry, Figure, Kernel, Rejected
 
 RUNTIME = "onnxruntime"
 UNITS_PER_SECOND = 1e6

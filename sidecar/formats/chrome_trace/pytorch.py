@@ -15,14 +15,14 @@ from msgspec.structs import replace
 from sidecar.formats.chrome_trace import torch_shapes
 from sidecar.formats.chrome_trace.allocators import Allocators
 from sidecar.formats.chrome_trace.events import IN_OBJECT, EventStream
-from sidecar.formats.chrome_trace.kernels import (
+from sidecar.formats.chrome_trace.numbering import (
     KernelNumbers,
     Key,
     gpu_kernel,
     without_sizes,
 )
 from sidecar.formats.chrome_trace.timeline import NO_PARENT, Timeline
-from sidecar.records import ANNOTATION, MAX_EXECUTION_SECONDS, OTHER, Entry, Kernel, Rejected
+from sidecar.model.records import ANNOTATION, MAX_EXECUTION_SECONDS, OTHER, Entry, Kernel, Rejected
 
 RUNTIME = "pytorch"
 UNITS_PER_SECOND = 1e9

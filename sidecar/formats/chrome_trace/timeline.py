@@ -8,7 +8,7 @@ from itertools import count, pairwise, starmap
 from operator import itemgetter, lt, neg
 
 from sidecar.formats.base import EXECUTIONS_PER_RECORD, in_records
-from sidecar.records import ANNOTATION, Executions, Kernel
+from sidecar.model.records import ANNOTATION, Executions, Kernel
 
 NO_PARENT = -1
 _SORTED_AT_ONCE = 8192

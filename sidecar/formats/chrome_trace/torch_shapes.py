@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from sidecar.formats.chrome_trace.events import DECODE_ERRORS
-from sidecar.formats.chrome_trace.kernels import tensor_text
+from sidecar.formats.chrome_trace.numbering import tensor_text
 
 MAX_WORK = 1e24
 

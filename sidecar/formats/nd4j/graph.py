@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from sidecar.formats.multiline import MultilineReader
 from sidecar.formats.nd4j import RUNTIME
-from sidecar.records import MAX_EXECUTION_SECONDS, OTHER, Entry, Figure, Kernel, Means, Rejected, Report
+from sidecar.model.records import MAX_EXECUTION_SECONDS, OTHER, Entry, Figure, Kernel, Means, Rejected, Report
 
 MEMORY_KINDS = ("activations", "temporary", "objects", "total")
 PHASES = ("preparation", "input", "shape", "array")  # the last three are parts of the first

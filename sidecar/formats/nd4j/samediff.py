@@ -6,7 +6,7 @@ import msgspec
 
 from sidecar.formats.base import LineReader
 from sidecar.formats.nd4j import RUNTIME
-from sidecar.records import Kernel
+from sidecar.model.records import Kernel
 
 TO_MILLISECONDS = b"e-3\n"
 

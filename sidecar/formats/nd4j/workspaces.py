@@ -4,7 +4,7 @@ import re
 
 from sidecar.formats.base import LineReader
 from sidecar.formats.nd4j import RUNTIME
-from sidecar.records import Figure
+from sidecar.model.records import Figure
 
 KINDS = ("allocated", "spilled", "pinned")
 TITLE = b"Workspace statistics:"

@@ -8,7 +8,7 @@ import re
 
 from msgspec import Struct
 
-from sidecar.records import RuntimeInfo
+from sidecar.model.records import RuntimeInfo
 
 MARKER_END = b"_verbose,"
 _MARKER_STARTS = (b"onednn", b"dnnl", b"mkldnn", b"onednn_graph")

@@ -2,9 +2,9 @@
 
 from sidecar.formats.base import LineReader
 from sidecar.formats.onednn import lines as grammar
-from sidecar.formats.onednn.kernels import Form
-from sidecar.formats.outbox import parse_milliseconds
-from sidecar.records import RuntimeInfo
+from sidecar.formats.onednn.naming import Form
+from sidecar.formats.sink import parse_milliseconds
+from sidecar.model.records import RuntimeInfo
 
 MAX_FORMS = 512
 MAX_FORM_BYTES = 1024

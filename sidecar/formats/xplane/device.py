@@ -9,7 +9,7 @@ from sidecar.formats.xplane.peaks import peaks
 from sidecar.formats.xplane.plane import BadEvent, Plane
 from sidecar.formats.xplane.programs import Instruction, InstructionId
 from sidecar.formats.xplane.spans import PS_PER_SECOND, RUNTIME, Site, Spans, Window
-from sidecar.records import Entry, Figure, Kernel, Means
+from sidecar.model.records import Entry, Figure, Kernel, Means
 
 
 @dataclass(slots=True)

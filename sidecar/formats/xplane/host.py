@@ -10,7 +10,7 @@ from sidecar.formats.xplane.schema import Message
 from sidecar.formats.xplane.spans import DROPPED, RUNTIME, Site, Spans, Window
 from sidecar.formats.xplane.stat_cache import StatCache
 from sidecar.formats.xplane.waiting import Completions, discount_waiting
-from sidecar.records import Entry, Kernel
+from sidecar.model.records import Entry, Kernel
 
 # What the events of one name are. A number from 0 up is the site that they all belong to.
 _NO_OP, _ASK_STATS, _COMPLETION, _MEMORY = range(-4, 0)

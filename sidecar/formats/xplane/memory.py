@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sidecar.formats.xplane.plane import BadEvent, Plane, pick
 from sidecar.formats.xplane.spans import RUNTIME
 from sidecar.formats.xplane.stat_cache import StatCache
-from sidecar.records import Entry, Figure, Rejected
+from sidecar.model.records import Entry, Figure, Rejected
 
 EVENT_NAMES = ("MemoryAllocation", "MemoryDeallocation")
 MAX_ALLOCATORS = 128

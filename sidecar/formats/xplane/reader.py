@@ -12,7 +12,7 @@ from sidecar.formats.xplane.gpu import Gpu
 from sidecar.formats.xplane.host import Host
 from sidecar.formats.xplane.plane import Plane, plane_name
 from sidecar.formats.xplane.tpu import Tpu
-from sidecar.records import Entry, Rejected
+from sidecar.model.records import Entry, Rejected
 
 MAX_PLANES = 256
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sidecar.formats.base import in_records
 from sidecar.formats.xplane.plane import BadEvent
 from sidecar.formats.xplane.programs import InstructionId
-from sidecar.records import MAX_EXECUTION_SECONDS, OTHER, Executions, Figure, Kernel
+from sidecar.model.records import MAX_EXECUTION_SECONDS, OTHER, Executions, Figure, Kernel
 
 RUNTIME = "tensorflow"
 PS_PER_SECOND = 1e12

@@ -20,7 +20,7 @@ spec:
           image: {{ include "opwatch.image" $opwatch }}
           command:
             {{- include "opwatch.command" $opwatch | nindent 12 }}
-          args: [python3, -m, sidecar.demo.replay, healthy]
+          args: [python3, -m, sidecar.commands.demo.replay, healthy]
           env:
             {{- include "opwatch.env" $opwatch | nindent 12 }}
           volumeMounts:

@@ -1,0 +1,163 @@
+"""Ops or kernels ranked by self time: what the status page and `opwatch report` show."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate, zip_longest
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from sidecar.store.totals import Totals
+
+Grouping = Literal["op", "impl", "kernel"]
+
+
+class Peaks(NamedTuple):
+    flops_per_second: float = 0
+    bytes_per_second: float = 0
+
+
+class Row(Struct, kw_only=True):
+    """None is unknown. Shares are of one runtime on one device, since those of others may overlap."""
+
+    runtime: str
+    device: str
+    op: str
+    impl: str | None = None
+    kernel: str | None = None
+    count: int = 0
+    seconds: float = 0
+    self_seconds: float = 0
+    mean_seconds: float | None = None
+    p50_seconds: float | None = None
+    p90_seconds: float | None = None
+    p99_seconds: float | None = None
+    share: float | None = None
+    cumulative_share: float | None = None
+    memory_bytes: float | None = None
+    flops: float | None = None
+    tensor_bytes: float | None = None
+    flops_per_second: float | None = None
+    bytes_per_second: float | None = None
+    flops_per_byte: float | None = None
+    bound_by: Literal["compute", "memory"] | None = None
+
+
+class Ranked(Struct):
+    row: Row
+    buckets: list[int] = []
+    recent_compared: float = 0
+    recent_expected: float = 0
+
+    @property
+    def slowdown(self) -> float | None:
+        return self.recent_compared / self.recent_expected if self.recent_expected else None
+
+
+def device_peaks(totals: Totals, given: Peaks) -> Mapping[tuple[str, str], Peaks]:
+    """By runtime and device. Given peaks win over those that a profile states."""
+    figures = {(key[0], *key[2:]): value for key, value in totals.figures}
+    return {
+        (runtime, device): Peaks(
+            given.flops_per_second
+            or figures.get(("inference_device_peak_flops_per_second", runtime, device), 0),
+            given.bytes_per_second
+            or figures.get(("inference_device_peak_bytes_per_second", runtime, device), 0),
+        )
+        for runtime, device in {op.key[1:3] for op in totals.ops}
+    }
+
+
+def rank(totals: Totals, by: Grouping, given: Peaks) -> list[Ranked]:
+    ranked = sorted(_kernels(totals) if by == "kernel" else _ops(totals, by), key=_order)
+    peaks = device_peaks(totals, given)
+    whole: dict[tuple[str, str], float] = defaultdict(float)
+    so_far: dict[tuple[str, str], float] = defaultdict(float)
+    for op in totals.ops:
+        whole[op.key[1:3]] += op.self_seconds
+    for item in ranked:
+        row, group = item.row, (item.row.runtime, item.row.device)
+        so_far[group] += row.self_seconds
+        if whole[group]:
+            row.share, row.cumulative_share = (
+                row.self_seconds / whole[group],
+                min(1, so_far[group] / whole[group]),
+            )
+        row.mean_seconds = row.seconds / row.count if row.count else None
+        if item.buckets:
+            quantiles = (_quantile(totals.buckets, item.buckets, q) for q in (0.5, 0.9, 0.99))
+            row.p50_seconds, row.p90_seconds, row.p99_seconds = quantiles
+        _add_rates(row, peaks.get(group, given))
+    return ranked
+
+
+def _order(item: Ranked) -> tuple[float, str]:
+    return -item.row.self_seconds, item.row.op
+
+
+def _ops(totals: Totals, by: Grouping) -> Iterable[Ranked]:
+    groups: dict[tuple[str | None, ...], Ranked] = {}
+    # An implementation that has stopped running must fade beside the one that took over.
+    newest = {op.key[:2]: op.judged_at for op in sorted(totals.ops, key=lambda op: op.judged_at)}
+    for op in totals.ops:
+        _, runtime, device, name, impl = op.key
+        if not (op.count or op.seconds):
+            continue
+        row = Row(runtime=runtime, device=device, op=name, impl=impl or None if by == "impl" else None)
+        item = groups.setdefault((runtime, device, name, row.impl), Ranked(row))
+        row = item.row
+        row.count += op.count
+        row.seconds += op.seconds
+        row.self_seconds += op.self_seconds
+        row.flops = (row.flops or 0) + op.flops or None
+        row.tensor_bytes = (row.tensor_bytes or 0) + op.tensor_bytes or None
+        if memory := op.recent_memory():
+            row.memory_bytes = max(row.memory_bytes or 0, _footprint(memory))
+        item.buckets = [a + b for a, b in zip_longest(item.buckets, op.buckets, fillvalue=0)]
+        item.recent_compared += op.recent_compared * op.fade(newest[op.key[:2]])
+        item.recent_expected += op.recent_expected * op.fade(newest[op.key[:2]])
+    return groups.values()
+
+
+def _kernels(totals: Totals) -> Iterable[Ranked]:
+    for item in totals.kernels:
+        kernel = item.kernel
+        yield Ranked(
+            Row(
+                runtime=kernel.runtime,
+                device=kernel.device,
+                op=kernel.op,
+                impl=kernel.impl or None,
+                kernel=kernel.name,
+                count=item.count,
+                seconds=item.seconds + item.nested_seconds,
+                self_seconds=item.seconds,
+                memory_bytes=_footprint(dict(kernel.footprint())) or None,
+                flops=kernel.flops * item.count or None,
+                tensor_bytes=kernel.tensor_bytes * item.count or None,
+            ),
+            recent_compared=item.slowdown,
+            recent_expected=1 if item.slowdown else 0,
+        )
+
+
+def _footprint(memory: Mapping[str, float]) -> float:
+    return memory.get("total", sum(memory.values()))
+
+
+def _add_rates(row: Row, peaks: Peaks) -> None:
+    if row.seconds:
+        row.flops_per_second = row.flops and row.flops / row.seconds
+        row.bytes_per_second = row.tensor_bytes and row.tensor_bytes / row.seconds
+    if row.flops and row.tensor_bytes:
+        row.flops_per_byte = row.flops / row.tensor_bytes
+    if all(peaks) and (row.flops or row.tensor_bytes):
+        ridge = peaks.flops_per_second / peaks.bytes_per_second
+        row.bound_by = "compute" if (row.flops or 0) >= ridge * (row.tensor_bytes or 0) else "memory"
+
+
+def _quantile(bounds: Sequence[float], buckets: list[int], fraction: float) -> float:
+    """The upper bound of the bucket that holds the quantile."""
+    wanted = fraction * sum(buckets)
+    index = next(index for index, count in enumerate(accumulate(buckets)) if count >= wanted)
+    return bounds[min(index, len(bounds) - 1)]

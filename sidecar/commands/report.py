@@ -1,0 +1,110 @@
+"""`opwatch report`."""
+
+import csv
+import io
+from collections.abc import Sequence
+from itertools import groupby
+
+import msgspec
+
+from sidecar import units
+from sidecar.analysis import ranking
+from sidecar.analysis.ranking import Grouping, Peaks, Row
+from sidecar.export import tables
+from sidecar.model.catalog import CATALOG
+from sidecar.model.records import clean
+from sidecar.pipeline import recording
+from sidecar.store.totals import Totals
+
+# 1, 1.05, 1.1 ... in each decade from 1 ns to a day: quantiles are at most 5% high.
+_STEPS = (*range(100, 200, 5), *range(200, 500, 10), *range(500, 1000, 25))
+FINE_BUCKETS = tuple(float(f"{step}e{power}") for power in range(-11, 3) for step in _STEPS)
+
+
+def render(paths: Sequence[str], format: str, by: Grouping, top: int, peaks: Peaks) -> str:
+    limits = msgspec.structs.replace(recording.LIMITS, buckets=FINE_BUCKETS, max_samples=10_000_000)
+    totals = recording.load(paths, limits).totals()
+    if format == "html":
+        from sidecar.web import page
+
+        return page.report(totals, clean(", ".join(paths)), peaks)
+    rows = [item.row for item in ranking.rank(totals, by, peaks)][: top or None]
+    if format == "json":
+        document = {"ops": rows, "runtimes": [info for _, info in totals.info], "figures": _figures(totals)}
+        return msgspec.json.format(msgspec.json.encode(document)).decode() + "\n"
+    return _csv(rows) if format == "csv" else _table(rows, totals)
+
+
+def _figures(totals: Totals) -> list[dict[str, str | float]]:
+    """Runs, allocators, benchmarks and the like, under their metric names."""
+    return [
+        {
+            "name": name + ("_total" if CATALOG[name].type == "counter" else ""),
+            **{label: text for label, text in zip(CATALOG[name].labels[1:], values[1:], strict=True) if text},
+            "value": value,
+        }
+        for (name, *values), value in totals.figures
+        if "timestamp" not in name
+    ]
+
+
+def _csv(rows: list[Row]) -> str:
+    output = io.StringIO()
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(Row.__struct_fields__)
+    writer.writerows(map(_inert, msgspec.structs.astuple(row)) for row in rows)
+    return output.getvalue()
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run a name that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def _table(rows: list[Row], totals: Totals) -> str:
+    info = {info.runtime: info for _, info in totals.info}
+    sections = []
+    for (runtime, device), group in groupby(sorted(rows, key=_side), _side):
+        title = [f"{runtime} on {device}"]
+        if banner := info.get(runtime):
+            title += [banner.version, banner.isa, banner.threads and f"threads: {banner.threads}"]
+        table = tables.plain([_cells(row) for row in group], {"op", "impl", "kernel", "bound by"})
+        sections.append(f"{', '.join(filter(None, title))}\n{table}")
+    if figures := [_figure_cells(figure) for figure in _figures(totals)]:
+        sections.append(tables.plain(figures, {"figure", "of"}))
+    return "\n\n".join(sections or ["No executions."]) + "\n"
+
+
+def _side(row: Row) -> tuple[str, str]:
+    return row.runtime, row.device
+
+
+def _figure_cells(figure: dict[str, str | float]) -> dict[str, str]:
+    name, value = str(figure.pop("name")), figure.pop("value")
+    text = f"{value:,.0f}" if value == round(float(value)) else f"{value:.6g}"
+    return {
+        "figure": name.removeprefix("inference_"),
+        "value": text,
+        "of": " ".join(map(str, figure.values())),
+    }
+
+
+def _cells(row: Row) -> dict[str, str]:
+    return {
+        "op": row.op or units.UNKNOWN,
+        "impl": row.impl or units.UNKNOWN,
+        "count": f"{row.count:,}",
+        "self": units.seconds(row.self_seconds),
+        "share": units.percent(row.share),
+        "cum.": units.percent(row.cumulative_share),
+        "total": units.seconds(row.seconds),
+        "mean": units.seconds(row.mean_seconds),
+        "p50": units.seconds(row.p50_seconds),
+        "p99": units.seconds(row.p99_seconds),
+        "memory": units.scaled(row.memory_bytes, "B"),
+        "compute": units.scaled(row.flops_per_second, "FLOP/s"),
+        "bandwidth": units.scaled(row.bytes_per_second, "B/s"),
+        "FLOP/B": f"{row.flops_per_byte:,.1f}" if row.flops_per_byte else units.UNKNOWN,
+        "bound by": row.bound_by or units.UNKNOWN,
+        "kernel": row.kernel or units.UNKNOWN,
+    }

@@ -1,0 +1,1 @@
+"""`opwatch serve`: the loop, its saved state and its logs."""

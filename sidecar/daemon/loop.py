@@ -1,0 +1,159 @@
+"""`opwatch serve`: runs the engine on the main thread, and lets the server's threads ask it for things."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+import structlog
+
+from sidecar import __version__
+from sidecar.config import Config
+from sidecar.daemon.engine import POLL_SECONDS, Engine
+from sidecar.inputs.discovery import root_of
+from sidecar.inputs.watcher import Watcher
+from sidecar.store.baseline_file import Baseline
+from sidecar.store.totals import Totals
+from sidecar.web.routes import Routes
+from sidecar.web.server import Server, Tls
+
+HUNG_SECONDS = 60
+ANSWER_SECONDS = 20
+WATCH_SECONDS = 5
+
+T = TypeVar("T")
+
+log = structlog.get_logger()
+
+
+class Daemon:
+    def __init__(self, config: Config, notice: Callable[[], str] = str) -> None:
+        self._config = config
+        self._sources = config.all_sources()
+        self._requests: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._stop_signal = 0
+        self._alive_at = time.monotonic()
+        self._scraped_bytes = 0.0  # how much input the latest delivered scrape covered
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._on_signal)
+        labels = {"": config.labels} | {source.name: source.labels for source in self._sources}
+        tls = Tls(config.tls_cert, config.tls_key, config.tls_client_ca) if config.tls_cert else None
+        routes = Routes(self, labels, notice)
+        self._server = Server(config.address(), routes.answer, tls, config.client_timeout_seconds)
+        self._engine = Engine(config, wake=self._wake)
+        self._watcher = Watcher(self._on_folder_change) if config.watch else None
+        self._watched_at = -float(WATCH_SECONDS)
+
+    def run(self) -> None:
+        threading.Thread(target=self._server.serve_forever, args=[3600], name="server", daemon=True).start()
+        self._announce()
+        self._work_until(lambda: bool(self._stop_signal))
+        if self._stop_signal == signal.SIGTERM:
+            self._finish()
+        self._engine.checkpoint()
+        if self._engine.ingest.passthrough:
+            self._engine.ingest.passthrough.flush(timeout=1)
+        self._engine.close()
+        log.info("stopped")
+
+    # The next four are called from the server's threads.
+
+    def is_healthy(self) -> bool:
+        return time.monotonic() - self._alive_at < HUNG_SECONDS
+
+    def snapshot(self) -> Totals:
+        return self._ask(self._engine.snapshot)
+
+    def baseline(self) -> Baseline:
+        return self._ask(self._engine.baseline)
+
+    @contextmanager
+    def scrape(self) -> Iterator[Totals]:
+        """The scrape counts as delivered when the block ends without an error."""
+        snapshot, covered = self._ask(lambda: (self._engine.snapshot(), self._engine.bytes_read()))
+        yield snapshot
+        self._scraped_bytes = covered
+        self._wake()
+
+    def _ask(self, function: Callable[[], T]) -> T:
+        answer: Future[T] = Future()
+
+        def call() -> None:
+            if answer.set_running_or_notify_cancel():
+                try:
+                    answer.set_result(function())
+                except Exception as error:
+                    answer.set_exception(error)
+
+        self._requests.put(call)
+        try:
+            return answer.result(ANSWER_SECONDS)
+        finally:
+            answer.cancel()
+
+    def _wake(self) -> None:
+        self._requests.put(None)
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        self._stop_signal = signal.SIGINT if self._stop_signal == signal.SIGINT else number
+        self._wake()
+
+    def _on_folder_change(self) -> None:
+        self._engine.want_scan()
+        if self._requests.empty():
+            self._wake()
+
+    def _work_until(self, done: Callable[[], bool], seconds: float = float("inf")) -> None:
+        deadline = time.monotonic() + seconds
+        while not done() and self._stop_signal != signal.SIGINT and time.monotonic() < deadline:
+            try:
+                self._watch()
+                busy = self._engine.step()
+            except Exception:
+                log.exception("internal error; going on")
+                time.sleep(POLL_SECONDS)  # and no sign of life: if this lasts, /healthz fails
+                busy = False
+            else:
+                self._alive_at = time.monotonic()
+            with suppress(Empty):
+                if request := self._requests.get(block=not busy, timeout=POLL_SECONDS):
+                    request()
+
+    def _watch(self) -> None:
+        if self._watcher and self._alive_at - self._watched_at >= WATCH_SECONDS:
+            self._watched_at = self._alive_at
+            self._watcher.watch(root_of(path) for source in self._sources for path in source.paths)
+
+    def _finish(self) -> None:
+        """Read to the end, save, and stay for one more scrape if there is anything new for it."""
+        engine, config = self._engine, self._config
+        engine.catch_up(0, scan=True)
+        self._work_until(lambda: not engine.ingest.busy, config.drain_seconds)
+        engine.checkpoint()
+        read = engine.bytes_read()
+        if self._scraped_bytes < read and config.last_scrape_seconds:
+            log.info("waiting for a last scrape", at_most_seconds=config.last_scrape_seconds)
+            self._work_until(lambda: self._scraped_bytes >= read, config.last_scrape_seconds)
+
+    def _announce(self) -> None:
+        state_file, matched = self._engine.state_file, self._engine.ingest.files.matched()
+        state = str(state_file.folder) if state_file else "off"
+        log.info(
+            "listening",
+            url=f"{self._server.url}/metrics",
+            status_page=f"{self._server.url}/",
+            version=__version__,
+            state=state,
+            pid=os.getpid(),
+        )
+        for source in self._sources:
+            files = matched[source.name]
+            message = (
+                f"{files} {'file' if files == 1 else 'files'} matched{'' if files else '; waiting for one'}"
+            )
+            log.info(message, source=source.name, paths=", ".join(source.paths))

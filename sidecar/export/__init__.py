@@ -1,0 +1,1 @@
+"""Totals and spans in the formats of other tools."""

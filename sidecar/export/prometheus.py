@@ -1,0 +1,101 @@
+"""Presents a snapshot to prometheus-client."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+
+from prometheus_client import Metric, ProcessCollector
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from sidecar.model.catalog import CATALOG
+from sidecar.store.op_table import OpTotals
+from sidecar.store.totals import SeriesKey, Totals
+
+
+class SnapshotCollector(Collector):
+    def __init__(self, snapshot: Totals, static_labels: Mapping[str, Mapping[str, str]]) -> None:
+        """`static_labels` has an entry for each source, and under "" those of the whole daemon."""
+        self._snapshot = snapshot
+        self._static_labels = static_labels
+
+    def collect(self) -> Iterator[Metric]:
+        yield self._histograms()
+        series = defaultdict(list)
+        for key, value in self._values():
+            series[key[0]].append((key[1:], value))
+        for name, spec in CATALOG.items():
+            if name in series:
+                family = Metric(name, spec.help, spec.type)
+                sample_name = f"{name}_total" if spec.type == "counter" else name
+                for values, value in series.pop(name):
+                    family.add_sample(sample_name, self._labels(spec.labels, values), value)
+                yield family
+        yield from ProcessCollector(registry=None).collect()
+
+    def _labels(self, names: tuple[str, ...], values: tuple[str, ...]) -> dict[str, str]:
+        labels = {name: value for name, value in zip(names, values, strict=True) if value}
+        return {**self._static_labels[labels.get("source", "")], **labels}
+
+    def _histograms(self) -> Metric:
+        name = "inference_op_duration_seconds"
+        family = Metric(name, CATALOG[name].help, "histogram")
+        bounds = [*map(floatToGoString, self._snapshot.buckets), "+Inf"]
+        for op in self._snapshot.ops:
+            if op.buckets:
+                labels = self._labels(CATALOG[name].labels, op.key)
+                for bound, count in zip(bounds, accumulate(op.buckets), strict=True):
+                    family.add_sample(f"{name}_bucket", {**labels, "le": bound}, count)
+                family.add_sample(f"{name}_count", labels, sum(op.buckets))
+                family.add_sample(f"{name}_sum", labels, op.observed_seconds)
+        return family
+
+    def _values(self) -> Iterator[tuple[SeriesKey, float]]:
+        # A benchmark prints no run count, so its gauges are all that can be said.
+        ops = [op for op in self._snapshot.ops if op.key[1] != "benchdnn"]
+        for op in ops:
+            for (name, *extra), value in _op_values(op):
+                yield (name, *op.key, *extra), value
+        yield from _report_values(ops)
+        for totals in self._snapshot.kernels:
+            if totals.kernel.runtime != "benchdnn":
+                yield ("inference_kernel_executions", totals.source, *totals.id), totals.count
+                yield ("inference_kernel_seconds", totals.source, *totals.id), totals.seconds
+        for source, info in self._snapshot.info:
+            yield ("inference_runtime_info", source, info.runtime, info.version, info.isa, info.threads), 1
+        yield from self._snapshot.figures
+
+
+def _op_values(op: OpTotals) -> Iterator[tuple[SeriesKey, float]]:
+    if op.count or op.seconds:
+        yield ("inference_op_executions",), op.count
+        yield ("inference_op_self_seconds",), op.self_seconds
+        yield ("inference_op_last_seen_timestamp_seconds",), op.last_seen
+    if op.flops:
+        yield ("inference_op_flops",), op.flops
+    if op.tensor_bytes:
+        yield ("inference_op_tensor_bytes",), op.tensor_bytes
+    for kind, size in op.recent_memory().items():
+        yield ("inference_op_memory_bytes", kind), size
+    if op.expected:
+        yield ("inference_op_compared_seconds",), op.compared
+        yield ("inference_op_expected_seconds",), op.expected
+    for cache, count in op.compiles.items():
+        yield ("inference_op_compiles", cache), count
+    if op.compiles:
+        yield ("inference_op_compile_seconds",), op.compile_seconds
+
+
+def _report_values(ops: list[OpTotals]) -> Iterator[tuple[SeriesKey, float]]:
+    reports = [(op.key, op.latest_report) for op in ops if op.latest_report]
+    device_seconds: dict[tuple[str, ...], float] = defaultdict(float)
+    for key, report in reports:
+        device_seconds[key[:3]] += report.self_seconds
+    for key, report in reports:
+        if report.count:
+            yield ("inference_report_op_executions", *key), report.count
+            yield ("inference_report_op_mean_seconds", *key), report.seconds / report.count
+        if report.count and (whole := device_seconds[key[:3]]):
+            yield ("inference_report_op_self_time_ratio", *key), report.self_seconds / whole
+        if report.expected:
+            yield ("inference_report_op_slowdown_ratio", *key), report.compared / report.expected

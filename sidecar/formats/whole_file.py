@@ -1,0 +1,38 @@
+"""Opens a whole-file profile within limits, and gives it an identity."""
+
+import gzip
+import hashlib
+import os
+import zlib
+from typing import BinaryIO, cast
+
+from sidecar.formats.base import ProfileCutOff, ProfileError, ProfileTooLarge
+from sidecar.formats.registry import GZIP_MAGIC
+
+# Real traces shrink 10 to 40 times.
+MAX_GZIP_RATIO = 200
+RATIO_FREE_BYTES = 16 << 20
+
+
+def open_profile(file: BinaryIO, max_bytes: int) -> tuple[BinaryIO, str]:
+    """Return the decompressed content and its digest, which is the same for every copy of a capture."""
+    if file.seek(0, os.SEEK_END) > max_bytes:
+        raise ProfileTooLarge(f"larger than profile_max_bytes ({max_bytes})")
+    file.seek(0)
+    is_gzip = file.read(2) == GZIP_MAGIC
+    file.seek(0)
+    content = cast(BinaryIO, gzip.GzipFile(fileobj=file, mode="rb")) if is_gzip else file
+    digest = hashlib.sha256()
+    try:
+        while block := content.read(1 << 18):
+            digest.update(block)
+            if content.tell() > max_bytes:
+                raise ProfileTooLarge(f"unpacks to more than profile_max_bytes ({max_bytes})")
+            if content.tell() > max(RATIO_FREE_BYTES, MAX_GZIP_RATIO * file.tell()):
+                raise ProfileTooLarge(f"unpacks to more than {MAX_GZIP_RATIO} times its size")
+    except EOFError:
+        raise ProfileCutOff("the gzip stream ends early") from None
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise ProfileError(f"damaged gzip stream: {error}") from None
+    content.seek(0)
+    return content, digest.hexdigest()[:24]

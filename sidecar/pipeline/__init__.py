@@ -1,0 +1,1 @@
+"""Takes input files through their formats, for the daemon and for the commands."""

@@ -1,0 +1,1 @@
+"""Bounded totals and profiles, and the files that hold them."""
