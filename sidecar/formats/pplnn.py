@@ -85,10 +85,10 @@ class Summary(NamedTuple):
     def entries(self, device: str) -> Iterator[Entry]:
         for name, spent in self.types.items():
             if spent.executions:
-                yield Means(Kernel(RUNTIME, device, _decode(name), shape=self.phase), *spent)
+                yield Means(Kernel(RUNTIME, device, _decode(name), layer=self.phase), *spent)
         for name, spent in self.nodes.items():
             if spent.executions:
-                yield Means(Kernel(RUNTIME, device, "", shape=_decode(name)), *spent)
+                yield Means(Kernel(RUNTIME, device, "", layer=_decode(name)), *spent)
         if all(self.runs) and self.kernels.executions:
             run_mean = self.runs.seconds / self.runs.executions
             kernel_mean = self.kernels.seconds / self.kernels.executions

@@ -39,7 +39,7 @@ def ops(reading):
 def times(reading):
     found = {}
     for one in reading.executions:
-        found.setdefault((one.kernel.op, one.kernel.shape), []).extend(one.times)
+        found.setdefault((one.kernel.op, one.kernel.layer), []).extend(one.times)
     return found
 
 

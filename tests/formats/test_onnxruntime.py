@@ -169,10 +169,10 @@ def test_each_batch_size_is_a_kernel_with_its_own_sizes():
     convolutions = [
         record.kernel
         for record in executions(read((DATA / "onnxruntime/cnn.json").read_bytes()))
-        if record.kernel.shape.startswith("/2/Relu")
+        if record.kernel.layer.startswith("/2/Relu")
     ]
-    assert [kernel.shape for kernel in convolutions] == [
-        f"/2/Relu_output_0_nchwc f32[{batch}x3x64x64]->f32[{batch}x16x64x64]" for batch in (1, 4)
+    assert [(kernel.layer, kernel.shape) for kernel in convolutions] == [
+        ("/2/Relu_output_0_nchwc", f"f32[{batch}x3x64x64]->f32[{batch}x16x64x64]") for batch in (1, 4)
     ]
     assert dict(convolutions[0].footprint()) == {"activations": 311_296, "weights": 1792, "total": 313_088}
     assert convolutions[1].tensor_bytes == 4 * 311_296 + 1792
@@ -257,7 +257,7 @@ def test_past_the_limits_detail_goes_and_time_stays(monkeypatch):
         "Op2": 40,
         "__other__": 80,
     }
-    detail = Counter((bool(record.kernel.shape), bool(record.kernel.tensor_bytes)) for record in found)
+    detail = Counter((bool(record.kernel.name), bool(record.kernel.tensor_bytes)) for record in found)
     assert detail == {(True, True): 4, (False, True): 4, (False, False): 4}
 
 

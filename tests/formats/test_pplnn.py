@@ -143,7 +143,7 @@ def test_benchmark_llama():
     )
     reading = Reading(section % (b"Prefill", 1, 2) + section % (b"Decode", 10, 20), restarts=True)
     found = [
-        (one.kernel.op, one.kernel.shape, one.kernel.device, one.count, one.seconds) for one in reading.means
+        (one.kernel.op, one.kernel.layer, one.kernel.device, one.count, one.seconds) for one in reading.means
     ]
     assert found == [("opmx.Linear", "prefill", "gpu", 4, 0.002), ("opmx.Linear", "decode", "gpu", 40, 0.02)]
 

@@ -104,7 +104,7 @@ def totals(data):
 
 
 def kernels(data):
-    return {record.kernel.shape for record in read(data) if isinstance(record, Executions)}
+    return {record.kernel.name for record in read(data) if isinstance(record, Executions)}
 
 
 def figures(data, quantity, label="device"):
@@ -289,6 +289,14 @@ def test_kernel_names_hold_tensor_shapes_and_no_passing_numbers():
         "a_inference_f/dot f32[2,3]",
         "a_inference_g/dot",
     }
+
+
+def test_the_node_is_the_layer_and_its_tensors_are_the_shape():
+    host = Plane("/host:CPU")
+    on_host = read(space(host.line(host.event("conv:Conv2D", 3, 1, shape="(float[2,8])"))))[0].kernel
+    assert (on_host.layer, on_host.shape) == ("conv", "(float[2,8])")
+    on_gpu = [record.kernel for record in read(gpu_profile()) if isinstance(record, Executions)]
+    assert ("jit(f)/dot_general", "f32[8,16]") in {(kernel.layer, kernel.shape) for kernel in on_gpu}
 
 
 def test_executions_are_oldest_first_across_threads():

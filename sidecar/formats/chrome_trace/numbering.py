@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from sidecar.model.records import ANNOTATION, OTHER, Kernel
 
-MAX_SHAPED_KERNELS = 10_000  # later ones lose their shape
+MAX_SHAPED_KERNELS = 10_000  # later ones lose their layer and shape
 MAX_SIZED_KERNELS = 20_000  # later ones lose their sizes too
 MAX_NAMES = 2_000  # of ops on each device, and of annotations; later ones become OTHER
 MAX_MEMO_BYTES = 12 << 20
@@ -71,7 +71,7 @@ class KernelNumbers:
             self._name_counts[kernel.device, is_annotation] += 1
             self._names.add(name)
         if not self.keeps_shapes:
-            kernel = replace(kernel, shape="")
+            kernel = replace(kernel, shape="", layer="")
         if len(self.kernels) >= MAX_SIZED_KERNELS and kernel not in self._numbers:
             kernel = without_sizes(kernel)
         return kernel

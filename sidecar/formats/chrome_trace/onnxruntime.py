@@ -136,12 +136,20 @@ def _node_kernel(event: _Event) -> Kernel:
     # Weights drop out of the inputs when they are pre-packed, which is how a node runs and not what it
     # computes. The first input and the outputs tell the size of the work either way.
     first, outputs = _tensors(bytes(args.input_type_shape))[:1], _tensors(bytes(args.output_type_shape))
-    tensors = "->".join(filter(None, map(",".join, (first, outputs))))
-    shape = f"{event.name.removesuffix(NODE_SUFFIX)} {tensors}".strip()
+    shape = "->".join(filter(None, map(",".join, (first, outputs))))
+    node = event.name.removesuffix(NODE_SUFFIX)
     activations = max(0, args.activation_size) + max(0, args.output_size)
     weights = max(0, args.parameter_size)
     return Kernel(
-        RUNTIME, "cpu", args.op_name, args.provider, shape, 0, activations + weights, weight_bytes=weights
+        RUNTIME,
+        "cpu",
+        args.op_name,
+        args.provider,
+        shape,
+        0,
+        activations + weights,
+        weight_bytes=weights,
+        layer=node.lstrip() if shape else node.strip(),
     )
 
 

@@ -105,7 +105,13 @@ def _node_entries(nodes: Iterable[tuple[bytes, bytes]], runs: int) -> Iterator[E
         name = raw_name.decode(errors="replace")
         preparation, execution, _ = times
         kernel = Kernel(
-            RUNTIME, "cpu", name, shape=name + _input_shapes(block), memory=_memory(block), tick_seconds=1e-9
+            RUNTIME,
+            "cpu",
+            name,
+            layer=name,
+            shape=_input_shapes(block),
+            memory=_memory(block),
+            tick_seconds=1e-9,
         )
         yield Means(kernel, runs, execution * runs)
         op = kernel.op if index < MAX_NODES_WITH_PHASES else OTHER
@@ -120,8 +126,7 @@ def _input_shapes(block: bytes) -> str:
     buffers = (
         [text.split(", ") for text in re.findall(r"\[(\d{1,2}, .*?)\]", inputs[0].decode())] if inputs else []
     )
-    shapes = ",".join("x".join(numbers[: int(rank)]) or "scalar" for rank, *numbers in buffers)
-    return shapes and f" {shapes}"
+    return ",".join("x".join(numbers[: int(rank)]) or "scalar" for rank, *numbers in buffers)
 
 
 def _numbers(row: re.Pattern[bytes], text: bytes) -> list[int]:

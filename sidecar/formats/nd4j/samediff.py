@@ -75,5 +75,5 @@ class SameDiffReader(LineReader):
         key = (parts[0], parts[2]) if len(parts) == 3 else (RUNTIME, event.name, node)
         buffer = self.out.buffers.get(key)
         if buffer is None:
-            buffer = self.out.remember(key, len(text), Kernel(RUNTIME, "cpu", event.name, shape=node))
+            buffer = self.out.remember(key, len(text), Kernel(RUNTIME, "cpu", event.name, layer=node))
         buffer += b"%.3f%b" % (event.dur, TO_MILLISECONDS)

@@ -74,9 +74,9 @@ class Device:
 
     def _kernels(self, sites: list[Site], events: list[int]) -> list[Kernel]:
         """Each site's kernel, with the mean work of one of that kernel's events."""
-        keys = [(site.op, names.kernel_name(site.node, site.tensors)) for site in sites]
-        work: dict[tuple[str, str], Work] = defaultdict(Work)
-        counts: Counter[tuple[str, str]] = Counter()
+        keys = [(site.op, *names.layer_and_shape(site.node, site.tensors)) for site in sites]
+        work: dict[tuple[str, str, str], Work] = defaultdict(Work)
+        counts: Counter[tuple[str, str, str]] = Counter()
         for site_id, key in enumerate(keys):
             work[key].add(self.work[site_id])
             counts[key] += events[site_id] + self.work[site_id].summed_count
@@ -98,11 +98,15 @@ class Device:
         for (op, _), count in nodes.items():
             runs[op] += count
         for op, count in (+runs).items():
-            yield Means(self._kernel(op, "", work[op], count), count, work[op].summed_ps / PS_PER_SECOND)
+            yield Means(self._kernel(op, "", "", work[op], count), count, work[op].summed_ps / PS_PER_SECOND)
             if stall_ps := work[op].stall_ps:
                 labels = {"device": self.spans.device, "op": op}
                 yield Figure("op_dma_stall_seconds", RUNTIME, stall_ps / PS_PER_SECOND, labels)
 
-    def _kernel(self, op: str, name: str, work: Work, count: int, tick_seconds: float = 1e-9) -> Kernel:
+    def _kernel(
+        self, op: str, layer: str, shape: str, work: Work, count: int, tick_seconds: float = 1e-9
+    ) -> Kernel:
         flops, size = work.flops / max(1, count), work.bytes / max(1, count)
-        return Kernel(RUNTIME, self.spans.device, op, "", name, flops, size, tick_seconds=tick_seconds)
+        return Kernel(
+            RUNTIME, self.spans.device, op, "", shape, flops, size, tick_seconds=tick_seconds, layer=layer
+        )

@@ -58,8 +58,10 @@ class Host:
         tick_seconds, kernels = spans.tick_seconds(), []
         for site in spans.sites:
             compiled = site.instruction and instructions.get(site.instruction)
-            name = names.kernel_name(site.node, compiled.result if compiled else site.tensors)
-            kernels.append(Kernel(RUNTIME, spans.device, site.op, shape=name, tick_seconds=tick_seconds))
+            layer, shape = names.layer_and_shape(site.node, compiled.result if compiled else site.tensors)
+            kernels.append(
+                Kernel(RUNTIME, spans.device, site.op, shape=shape, layer=layer, tick_seconds=tick_seconds)
+            )
         yield from spans.executions(zip(kernels, by_site, strict=True))
         yield spans.idle((length, sum(spans.self_times[part])) for part, length in self._threads)
 

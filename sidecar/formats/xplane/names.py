@@ -48,7 +48,8 @@ def module_name(module: str) -> str:
     return instruction_type(module.partition("__Xla")[0]).removesuffix("__")
 
 
-def kernel_name(node: str, tensors: str) -> str:
-    """The same in every capture and pod: without the numbers that a process hands out as it goes."""
+def layer_and_shape(node: str, tensors: str) -> tuple[str, str]:
+    """Leave out the numbers that a process hands out as it goes, so that captures and pods agree."""
     node = _TRACED_FUNCTION.sub(lambda function: _NUMBER_SUFFIX.sub("", function[1]), _COUNTER.sub("", node))
-    return f"{node} {_LAYOUT.sub('', tensors)}".strip()
+    shape = _LAYOUT.sub("", tensors).rstrip()
+    return node.lstrip() if shape else node.strip(), shape
