@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from sidecar.formats.base import LineReader
+from sidecar.model.datatypes import BLAS_TYPES, COMPLEX_TYPES, element_bytes
 from sidecar.model.records import Kernel, RuntimeInfo
 
 MARKER = b"MKL_VERBOSE "
@@ -17,8 +18,6 @@ _BANNER = re.compile(r"(?:oneMKL|Intel\(R\) MKL) (\d[\d.]*(?: Update \d+)?)(?:.*
 _THREADS = re.compile(rb"NThr:(\d+)")
 _CODE_BRANCH = re.compile(rb"CNR:(?!OFF)[A-Z0-9_,]{1,30}")  # set by MKL_CBWR, and often slower
 _GPU = re.compile(rb"\bGPU\d")
-# First letter of a BLAS routine -> bytes per element, real FLOPs per multiply-add.
-_TYPES = {"S": (4, 2), "D": (8, 2), "C": (8, 8), "Z": (16, 8), "H": (2, 2)}
 
 
 class Call(NamedTuple):
@@ -58,8 +57,9 @@ def kernel_of(call: Call) -> Kernel | None:
     batch = int(call.last) if call.last.isdigit() and len(call.last) <= MAX_DIMENSION_DIGITS else 1
     shape = ",".join(arguments) + (f" batch{batch}" if call.last else "")
     multiply_adds, elements = _work(routine[1:].removesuffix("_BATCH_STRIDED"), dims)
-    element_bytes, flops = _TYPES.get(routine[0], (0, 0))
-    size = float(batch * elements * element_bytes)
+    type = BLAS_TYPES.get(routine[0], "")
+    flops = 8 if type in COMPLEX_TYPES else 2
+    size = float(batch * elements * element_bytes(type))
     return Kernel(
         *names, shape, float(batch * multiply_adds * flops), size, (("total", size),) if size else ()
     )

@@ -33,14 +33,14 @@ class ProfileFormat(NamedTuple):
 
 # Each reader sees what those above it have left, so the busiest come first.
 TEXT_FORMATS = (
-    TextFormat("onednn.reader:OnednnReader", (b"_verbose,",)),
+    TextFormat("onednn.primitive_log:OnednnReader", (b"_verbose,",)),
     TextFormat("mkl:MklReader", (b"MKL_VERBOSE ",)),
     TextFormat("nd4j.samediff:SameDiffReader", (b'"categories":',)),
     TextFormat("nd4j.graph:GraphProfileReader", (b"Graph profile: ",)),
     TextFormat("nd4j.workspaces:WorkspaceReader", (b"Workspace statistics:", b"Workspace name: Allocated")),
     TextFormat("pplnn:PplnnReader", (b"----- OP statistics by", b"statistics -----", b"ppl.nn version")),
     TextFormat(
-        "benchdnn.reader:BenchdnnReader",
+        "benchdnn.perf_output:BenchdnnReader",
         (b"perf,", b"Output template: ", b"Template entries: ", b"__REPRO: ", b" mistrusted:"),
     ),
 )
@@ -65,7 +65,7 @@ PROFILE_FORMATS = (
     # The first plane: its length, perhaps its id, then its name.
     ProfileFormat(
         "tensorflow",
-        "xplane.reader:read",
+        "xplane.xspace:read",
         re.compile(
             rb"(?s)\n%b(?:\x08%b)?\x12.(?:/host:|/device:|Task Environment|#Chip)" % (_VARINT, _VARINT)
         ),

@@ -6,7 +6,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from sidecar.formats import mkl
-from sidecar.formats.onednn import lines as onednn
+from sidecar.formats.onednn import grammar as onednn
 from sidecar.formats.sink import parse_milliseconds
 from sidecar.model.records import clean
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sidecar.formats.base import ProfileCutOff, ProfileError, ProfileTooLarge
-from sidecar.formats.xplane import lines, names, reader, spans, wire
+from sidecar.formats.xplane import line_blocks, op_types, spans, wire, xspace
 from sidecar.model.records import Executions, Figure, Means, Rejected
 from tests.support import DATA, expected, recordings, report, wait_for
 
@@ -85,7 +85,7 @@ def programs(**instructions):
 
 
 def read(data, settled=True):
-    return list(reader.read(io.BytesIO(data), settled))
+    return list(xspace.read(io.BytesIO(data), settled))
 
 
 def totals(data):
@@ -191,7 +191,7 @@ def test_recording_through_metrics(path, harness):
 def test_the_size_of_a_block_changes_nothing(name, block_bytes, monkeypatch):
     data = (DATA / f"xplane/{name}.xplane.pb").read_bytes()
     whole = read(data)
-    monkeypatch.setattr(lines, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(line_blocks, "BLOCK_BYTES", block_bytes)
     assert read(data) == whole
 
 
@@ -264,7 +264,7 @@ def test_neighbours_of_a_capture_are_not_counted(harness):
     ],
 )
 def test_op_names(name, op):
-    assert names.split_op(name) == op
+    assert op_types.split_op(name) == op
 
 
 def test_kernel_names_hold_tensor_shapes_and_no_passing_numbers():

@@ -2,7 +2,7 @@
 
 import re
 
-from sidecar.formats.benchdnn.problems import DRIVER_FLAG
+from sidecar.formats.benchdnn.drivers import DRIVER_FLAG
 from sidecar.formats.benchdnn.templates import Row, Template
 
 _RATES = "%-time%,%-Gflops%,%0time%,%0Gflops%"

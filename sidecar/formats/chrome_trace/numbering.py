@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
+from sidecar.model.datatypes import short_name
 from sidecar.model.records import ANNOTATION, OTHER, Kernel
 
 MAX_SHAPED_KERNELS = 10_000  # later ones lose their layer and shape
@@ -16,20 +17,6 @@ MAX_MEMO_BYTES = 12 << 20
 _MEMO_ENTRY_BYTES = 400
 
 _MANGLED_PART = re.compile(r"\d{1,3}")
-_TYPES = {
-    "float": "f32",
-    "double": "f64",
-    "float16": "f16",
-    "c10::Half": "f16",
-    "bfloat16": "bf16",
-    "c10::BFloat16": "bf16",
-    "long int": "int64",
-    "long": "int64",
-    "int": "int32",
-    "short int": "int16",
-    "signed char": "int8",
-    "unsigned char": "uint8",
-}
 
 Key = tuple[str | bytes | int, ...]
 
@@ -82,7 +69,7 @@ def without_sizes(kernel: Kernel) -> Kernel:
 
 
 def tensor_text(type: str, dimensions: Iterable[object]) -> str:
-    return f"{_TYPES.get(type, type)}[{'x'.join(map(str, dimensions))}]"
+    return f"{short_name(type)}[{'x'.join(map(str, dimensions))}]"
 
 
 def gpu_kernel(runtime: str, name: str, launched_by: str) -> Kernel:

@@ -8,23 +8,11 @@ import msgspec
 
 from sidecar.formats.chrome_trace.events import DECODE_ERRORS
 from sidecar.formats.chrome_trace.numbering import tensor_text
+from sidecar.model.datatypes import element_bytes
 
 MAX_WORK = 1e24
 
 _Sizes = Annotated[list[Annotated[int, msgspec.Meta(ge=0, le=1 << 40)]], msgspec.Meta(max_length=16)]
-_ELEMENT_BYTES = {
-    "double": 8,
-    "long int": 8,
-    "float": 4,
-    "int": 4,
-    "c10::Half": 2,
-    "c10::BFloat16": 2,
-    "signed char": 1,
-    "unsigned char": 1,
-    "c10::Float8_e4m3fn": 1,
-    "c10::Float8_e4m3fnuz": 1,
-    "c10::Float8_e5m2": 1,
-}
 _NOT_TENSORS = frozenset({"", "Scalar", "ScalarList", "GenericList"})
 
 # Where the left factor stands among the inputs. The right one follows it.
@@ -103,13 +91,11 @@ def _sizes(value: object) -> list[int]:
     return sizes
 
 
-def _tensor_bytes(types: Sequence[str], dims: Sequence[object], output: Sequence[int]) -> int:
-    if types[0] not in _ELEMENT_BYTES:
+def _tensor_bytes(types: Sequence[str], dims: Sequence[object], output: Sequence[int]) -> float:
+    if not element_bytes(types[0]):
         return 0
-    inputs = [
-        _ELEMENT_BYTES.get(type, 0) * prod(_sizes(sizes)) for type, sizes in zip(types, dims, strict=True)
-    ]
-    return sum(inputs[:3]) + _ELEMENT_BYTES[types[0]] * prod(output)
+    inputs = [element_bytes(type) * prod(_sizes(sizes)) for type, sizes in zip(types, dims, strict=True)]
+    return sum(inputs[:3]) + element_bytes(types[0]) * prod(output)
 
 
 def _product(left: list[int], right: list[int]) -> tuple[int, list[int]]:

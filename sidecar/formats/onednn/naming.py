@@ -5,9 +5,10 @@ from itertools import cycle
 from math import prod
 from sys import intern
 
-from sidecar.formats.onednn.lines import Call
-from sidecar.formats.onednn.problems import PROBLEMS, Problem
-from sidecar.formats.onednn.tensors import ELEMENT_BYTES, Tensor, Tensors, parse_tensors
+from sidecar.formats.onednn.descriptors import PROBLEMS, Problem
+from sidecar.formats.onednn.grammar import Call
+from sidecar.formats.onednn.tensors import Tensor, Tensors, parse_tensors
+from sidecar.model.datatypes import element_bytes
 from sidecar.model.records import Kernel
 
 MAX_WORK = 1e24  # FLOPs or bytes of one call; more comes from uninitialised dimensions
@@ -83,7 +84,7 @@ def _partition(names: tuple[str, str, str, str], call: Call) -> Kernel:
     sizes = {"activations": 0.0, "weights": 0.0}
     inputs = []
     for direction, type, constness, dims in _LOGICAL_TENSOR.findall(call.tensors):
-        size = prod(map(int, dims.split("x"))) * ELEMENT_BYTES.get(type, 0)
+        size = prod(map(int, dims.split("x"))) * element_bytes(type)
         sizes["weights" if constness == "constant" else "activations"] += size
         if direction == "in":
             inputs.append(f"{type}:{dims}")

@@ -6,13 +6,8 @@ from math import prod
 
 from msgspec import Struct
 
-ELEMENT_BYTES = {
-    **dict.fromkeys(("f64", "s64"), 8.0),
-    **dict.fromkeys(("f32", "s32"), 4.0),
-    **dict.fromkeys(("f16", "bf16", "s16"), 2.0),
-    **dict.fromkeys(("s8", "u8", "f8_e5m2", "f8_e4m3", "e8m0", "boolean"), 1.0),
-    **dict.fromkeys(("s4", "u4", "f4_e2m1", "f4_e3m0"), 0.5),
-}
+from sidecar.model.datatypes import ELEMENT_BYTES
+
 _ROLES = {
     **dict.fromkeys(("src", "data", "in", "src_layer", "src_a", "query", "key", "val"), "sources"),
     **dict.fromkeys(("wei", "wei_layer", "src_b"), "weights"),

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from sidecar.formats.xplane import names
+from sidecar.formats.xplane import op_types
 from sidecar.formats.xplane.peaks import peaks
 from sidecar.formats.xplane.plane import BadEvent, Plane
 from sidecar.formats.xplane.programs import Instruction, InstructionId
@@ -74,7 +74,7 @@ class Device:
 
     def _kernels(self, sites: list[Site], events: list[int]) -> list[Kernel]:
         """Each site's kernel, with the mean work of one of that kernel's events."""
-        keys = [(site.op, *names.layer_and_shape(site.node, site.tensors)) for site in sites]
+        keys = [(site.op, *op_types.layer_and_shape(site.node, site.tensors)) for site in sites]
         work: dict[tuple[str, str, str], Work] = defaultdict(Work)
         counts: Counter[tuple[str, str, str]] = Counter()
         for site_id, key in enumerate(keys):

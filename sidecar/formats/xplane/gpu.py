@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from sidecar.formats.xplane import names
+from sidecar.formats.xplane import op_types
 from sidecar.formats.xplane.device import Device
 from sidecar.formats.xplane.plane import BadEvent, Plane, pick
 from sidecar.formats.xplane.programs import Instruction, InstructionId
@@ -40,7 +40,9 @@ class Gpu(Device):
     def resolve(self, site: Site, instructions: Mapping[InstructionId, Instruction]) -> Site:
         if not (compiled := site.instruction and instructions.get(site.instruction)):
             return site
-        op, node = names.op_or_unknown(compiled.origin) if compiled.origin else (names.UNKNOWN, site.node)
+        op, node = (
+            op_types.op_or_unknown(compiled.origin) if compiled.origin else (op_types.UNKNOWN, site.node)
+        )
         return site._replace(op=op, node=node, tensors=compiled.result)
 
     def _describe(
@@ -50,11 +52,11 @@ class Gpu(Device):
         kernel_name, stats = plane.metadata(metadata_id).name, plane.decode(pick(raw_stats, prefixes))
         if hlo_op := stats.text("hlo_op").rpartition("::")[2]:
             # It keeps these names if its program is not in the file.
-            site = Site(names.instruction_type(hlo_op), hlo_op, instruction=(stats.program_id(), hlo_op))
+            site = Site(op_types.instruction_type(hlo_op), hlo_op, instruction=(stats.program_id(), hlo_op))
         elif tf_op := stats.text("tf_op"):
-            site = Site(*names.op_or_unknown(tf_op), stats.text("shape"), part=kernel_name)
+            site = Site(*op_types.op_or_unknown(tf_op), stats.text("shape"), part=kernel_name)
         elif annotation := stats.text("level 0"):  # TensorFlow of 2020; each kernel counts as a run
-            site = Site(*names.op_or_unknown(annotation), stats.text("shape"))
+            site = Site(*op_types.op_or_unknown(annotation), stats.text("shape"))
         else:
             return None
         return self.spans.site_id(site), stats.amount("flops"), stats.amount("bytes_accessed")

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from sidecar.formats.xplane import memory, names
-from sidecar.formats.xplane.lines import Line
+from sidecar.formats.xplane import memory, op_types
+from sidecar.formats.xplane.line_blocks import Line
 from sidecar.formats.xplane.plane import BadEvent, Plane, pick
 from sidecar.formats.xplane.programs import Instruction, InstructionId
 from sidecar.formats.xplane.schema import Message
@@ -58,7 +58,7 @@ class Host:
         tick_seconds, kernels = spans.tick_seconds(), []
         for site in spans.sites:
             compiled = site.instruction and instructions.get(site.instruction)
-            layer, shape = names.layer_and_shape(site.node, compiled.result if compiled else site.tensors)
+            layer, shape = op_types.layer_and_shape(site.node, compiled.result if compiled else site.tensors)
             kernels.append(
                 Kernel(RUNTIME, spans.device, site.op, shape=shape, layer=layer, tick_seconds=tick_seconds)
             )
@@ -157,17 +157,17 @@ class _Events:
         stats = self._plane.decode(pick(raw_stats, self._site_prefixes + self._module_prefixes))
         is_launch = bool(pick(raw_stats, self._launch_prefixes))
         hlo_op, tf_op = stats.text("hlo_op"), stats.text("tf_op")
-        if op := names.split_op(name):
+        if op := op_types.split_op(name):
             site = Site(*op, stats.text("shape"))
         elif hlo_op and not is_launch:
-            node = f"{names.module_name(stats.text('hlo_module'))}/{hlo_op}"
-            site = Site(names.instruction_type(hlo_op), node, instruction=(stats.program_id(), hlo_op))
+            node = f"{op_types.module_name(stats.text('hlo_module'))}/{hlo_op}"
+            site = Site(op_types.instruction_type(hlo_op), node, instruction=(stats.program_id(), hlo_op))
         elif tf_op:
-            site = Site(*names.op_or_unknown(tf_op))
+            site = Site(*op_types.op_or_unknown(tf_op))
             if is_launch and site.op != "XlaModule":  # the op that launches has an event of its own
                 return _NO_OP
         elif (kind := name.removeprefix(_EAGER_PREFIX)) != name and not kind.startswith(_FUNCTION_CALLS):
-            site = Site(kind or names.UNKNOWN, _EAGER_NODE)
+            site = Site(kind or op_types.UNKNOWN, _EAGER_NODE)
         else:
             return _NO_OP
         return self._spans.site_id(site)

@@ -7,7 +7,7 @@ from google.protobuf.message import DecodeError
 
 from sidecar.formats.base import ProfileTooLarge
 from sidecar.formats.xplane import schema, wire
-from sidecar.formats.xplane.lines import Line
+from sidecar.formats.xplane.line_blocks import Line
 
 MAX_TEXT_BYTES = 2_000
 MAX_METADATA_BYTES = 128 << 20  # of one plane

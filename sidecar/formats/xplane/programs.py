@@ -10,14 +10,13 @@ from google.protobuf.message import DecodeError
 from sidecar.formats.xplane import schema, wire
 from sidecar.formats.xplane.plane import EVENT_METADATA, MAX_TEXT_BYTES, text
 from sidecar.formats.xplane.schema import Message
+from sidecar.model.datatypes import XLA_TYPES
 
 InstructionId = tuple[int, str]  # program_id, name
 
 _ENTRY_VALUE, _NAME, _STATS = 2, 2, 5
 _STAT_TO_INSTRUCTIONS = (6, 1, 3, 2)  # bytes_value, module, computations, instructions
 _PROGRAM_ID = re.compile(rb"\((-?[0-9]{1,20})\)$")
-_ELEMENT_TYPES = dict(enumerate(["pred", "s8", "s16", "s32", "s64", "u8", "u16", "u32", "u64"], 1))
-_ELEMENT_TYPES |= {10: "f16", 11: "f32", 12: "f64", 15: "c64", 16: "bf16", 18: "c128"}
 _MAX_DIMENSIONS = 16
 
 
@@ -67,4 +66,4 @@ def _result(shape: Message) -> str:
     if not shape.dimensions:
         return ""
     dimensions = ",".join(map(str, shape.dimensions[:_MAX_DIMENSIONS]))
-    return f"{_ELEMENT_TYPES.get(shape.element_type, '')}[{dimensions}]"
+    return f"{XLA_TYPES.get(shape.element_type, '')}[{dimensions}]"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
 
-from sidecar.formats.xplane import names
+from sidecar.formats.xplane import op_types
 from sidecar.formats.xplane.columns import Columns
 from sidecar.formats.xplane.device import Device, Work
 from sidecar.formats.xplane.plane import BadEvent, Plane
@@ -104,7 +104,7 @@ class Tpu(Device):
         if not stats.get("symbol_id"):
             return None
         name, origin = metadata.display_name or metadata.name, stats.text("tf_op")
-        op, node = names.op_or_unknown(origin) if origin else (names.UNKNOWN, name)
+        op, node = op_types.op_or_unknown(origin) if origin else (op_types.UNKNOWN, name)
         site = Site(op, node, stats.text("shape_with_layout"), part=f"{stats.program_id()}/{name}")
         flops, size = stats.amount("flops"), stats.amount("bytes_accessed")
         site_id = self.spans.site_id(site)

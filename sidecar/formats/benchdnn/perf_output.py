@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from sidecar.formats.base import LineReader
-from sidecar.formats.benchdnn import headerless, problems
+from sidecar.formats.benchdnn import drivers, headerless
 from sidecar.formats.benchdnn.templates import Row, Template
 from sidecar.model.records import MAX_EXECUTION_SECONDS, Entry, Figure, Kernel, Means, Quantity
 
@@ -46,7 +46,7 @@ class BenchdnnReader(LineReader):
                 self._driver = ""
             self._template = Template(line[header.end() :])
         elif "__REPRO: " in line:
-            self._driver = problems.driver_in(line.rpartition("__REPRO: ")[2])
+            self._driver = drivers.driver_in(line.rpartition("__REPRO: ")[2])
         elif " mistrusted:" in line and _CLOSING.search(line):
             self._close_run(line)
         else:
@@ -77,7 +77,7 @@ class BenchdnnReader(LineReader):
         if not all(0 <= time <= MAX_EXECUTION_SECONDS for time in seconds.values()):
             self.out.reject("bad_time")
         elif any(seconds.values()) or not seconds:  # a skipped problem prints zeros
-            for entry in _entries(row, seconds, problems.op_of(row.texts, self._driver)):
+            for entry in _entries(row, seconds, drivers.op_of(row.texts, self._driver)):
                 self.out.emit(entry)
 
 
@@ -91,7 +91,7 @@ def _entries(row: Row, seconds: dict[str, float], op: str) -> Iterator[Entry]:
         else "cpu",
         op,
         row.texts.get("impl", ""),
-        problems.problem_of(row.texts),
+        drivers.problem_of(row.texts),
         flops,
         _size(row, "iobytes") or _size(row, "ibytes") + _size(row, "obytes"),
         tick_seconds=1e-9,  # an average over thousands of runs is finer than the clock

@@ -11,7 +11,7 @@ from math import prod
 
 from msgspec import Struct
 
-from sidecar.formats.onednn.lines import Call
+from sidecar.formats.onednn.grammar import Call
 
 Dims = Sequence[int]
 

@@ -1,7 +1,7 @@
 """The hot loop."""
 
 from sidecar.formats.base import LineReader
-from sidecar.formats.onednn import lines as grammar
+from sidecar.formats.onednn import grammar
 from sidecar.formats.onednn.naming import Form
 from sidecar.formats.sink import parse_milliseconds
 from sidecar.model.records import RuntimeInfo
