@@ -1,12 +1,12 @@
 """The two interfaces that a format can have."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import BinaryIO, Protocol
 
 from sidecar.formats.sink import Sink
-from sidecar.model.records import Entry, Executions, Kernel, Reason
+from sidecar.model.records import Entry, Reason
 
-EXECUTIONS_PER_RECORD = 2_000
+MAX_THREAD_COUNTS = 64
 
 
 class LineReader:
@@ -14,6 +14,8 @@ class LineReader:
 
     def __init__(self, out: Sink) -> None:
         self.out = out
+        self.threads = ""  # the latest thread count that the stream has stated for this format
+        self.thread_counts: set[str] = set()  # all counts that it has stated
 
     def read(self, lines: list[bytes]) -> list[bytes]:
         """Send records to `self.out` and return the text that is not this format's.
@@ -22,6 +24,18 @@ class LineReader:
         text that stood before another format's record on the same line.
         """
         raise NotImplementedError
+
+    def read_plain(self, lines: list[bytes]) -> list[bytes]:
+        """Take the lines that can be no other format's, before any `read`, and return the others.
+
+        This spares the other readers a look at each line of a busy format. `read` must work without it.
+        """
+        return lines
+
+    def note_threads(self, threads: str) -> None:
+        self.threads = threads
+        if len(self.thread_counts) < MAX_THREAD_COUNTS:
+            self.thread_counts.add(threads)
 
     def held(self) -> list[bytes]:
         """Lines that bring a new reader to this one's state. Records from their replay are dropped."""
@@ -54,16 +68,3 @@ class ProfileReader(Protocol):
         `file` is seekable and already decompressed, so seeking may be slow. `settled` says that the
         file has stopped changing, for formats that have no end marker.
         """
-
-
-def in_records(
-    kernel: Kernel,
-    times: Sequence[float],
-    units_per_second: float,
-    self_times: Sequence[float] | None = None,
-) -> Iterator[Executions]:
-    """Cut a long run of executions into records that are small enough to hold."""
-    for start in range(0, len(times), EXECUTIONS_PER_RECORD):
-        part = slice(start, start + EXECUTIONS_PER_RECORD)
-        own = None if self_times is None else list(self_times[part])
-        yield Executions(kernel, list(times[part]), units_per_second, own)

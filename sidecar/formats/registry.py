@@ -1,5 +1,6 @@
 """Every format, and how it is recognised from content. Modules load only when their input appears."""
 
+import codecs
 import re
 import zlib
 from contextlib import suppress
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 from sidecar.formats.base import LineReader, ProfileReader
 
-HEAD_BYTES = 16_384
+HEAD_BYTES = 64 << 10  # traces of GPU models have some 25 kB before their first event
 GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -31,10 +32,12 @@ class ProfileFormat(NamedTuple):
         return reader
 
 
+ONEDNN = TextFormat("onednn.primitive_log:OnednnReader", (b"_verbose,",))
+MKL = TextFormat("mkl:MklReader", (b"MKL_VERBOSE ",))
 # Each reader sees what those above it have left, so the busiest come first.
 TEXT_FORMATS = (
-    TextFormat("onednn.primitive_log:OnednnReader", (b"_verbose,",)),
-    TextFormat("mkl:MklReader", (b"MKL_VERBOSE ",)),
+    ONEDNN,
+    MKL,
     TextFormat("nd4j.samediff:SameDiffReader", (b'"categories":',)),
     TextFormat("nd4j.graph:GraphProfileReader", (b"Graph profile: ",)),
     TextFormat("nd4j.workspaces:WorkspaceReader", (b"Workspace statistics:", b"Workspace name: Allocated")),
@@ -47,6 +50,16 @@ TEXT_FORMATS = (
 
 _JSON_START = rb"(?s)(?:\xef\xbb\xbf)?\s*"
 _VARINT = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
+_KINETO_EVENT = (
+    rb'"cat"\s*:\s*"(?:cpu_op|user_annotation|python_function|cuda_runtime|kernel|gpu_mem(?:cpy|set)'
+    rb'|mtia_ccp_events|Operator|Kernel)"'
+)
+_KINETO_OBJECT = (
+    rb"\{(?![^\n]*\}\r?\n\{)"  # one object on each line makes a log, whatever its keys
+    # Keys that only Kineto's header has tell a trace before its events begin.
+    rb'(?:.*?"(?:deviceProperties"\s*:\s*\[|distributedInfo"\s*:\s*\{|baseTimeNanoseconds"\s*:)'
+    rb'|(?=.*?"traceEvents"\s*:\s*\[).*?(?:"schemaVersion"|%b))' % _KINETO_EVENT
+)
 
 PROFILE_FORMATS = (
     ProfileFormat(
@@ -54,13 +67,11 @@ PROFILE_FORMATS = (
         "chrome_trace.onnxruntime:read",
         re.compile(_JSON_START + rb'\[\s*\{.{0,4096}?"cat"\s*:\s*"(?:Session|Node|Kernel)"'),
     ),
+    ProfileFormat("pytorch", "chrome_trace.pytorch:read", re.compile(_JSON_START + _KINETO_OBJECT)),
     ProfileFormat(
         "pytorch",
-        "chrome_trace.pytorch:read",
-        re.compile(
-            _JSON_START + rb'\{(?=.*?"traceEvents"\s*:\s*\[|[^}]*?"deviceProperties"\s*:\s*\[)'
-            rb'.*?"(?:schemaVersion|deviceProperties|cpu_op)"'
-        ),
+        "chrome_trace.pytorch:read_bare_list",
+        re.compile(_JSON_START + rb"\[\s*\{.*?" + _KINETO_EVENT),
     ),
     # The first plane: its length, perhaps its id, then its name.
     ProfileFormat(
@@ -74,7 +85,16 @@ PROFILE_FORMATS = (
 
 _PROFILE_NAME = re.compile(r"(\.xplane\.pb(\.gz)?|\.json\.gz|\.pt\.trace\.json)$")
 # Archives are rotated logs that were counted under their first name.
-_ARCHIVE = re.compile(rb"\x1f\x8b|\x28\xb5\x2f\xfd|\xfd7zXZ\x00|BZh\d1AY&SY|PK\x03\x04")
+_ARCHIVES = {
+    "gzip": re.compile(GZIP_MAGIC),
+    "zstd": re.compile(rb"\x28\xb5\x2f\xfd"),
+    "xz": re.compile(rb"\xfd7zXZ\x00"),
+    "bzip2": re.compile(rb"BZh\d1AY&SY"),
+    "zip": re.compile(rb"PK\x03\x04"),
+}
+# A byte order mark, or ASCII text with a zero in every second byte.
+_UTF16 = re.compile(rb"\xff\xfe|\xfe\xff|\0?(?:[\t-~]\0){8}")
+_UTF32_MARKS = (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)
 
 
 def profile_format(head: bytes) -> ProfileFormat | None:
@@ -94,7 +114,30 @@ def is_second_copy(head: bytes) -> bool:
 
 
 def is_archive(head: bytes) -> bool:
-    return _ARCHIVE.match(head) is not None
+    return any(magic.match(head) for magic in _ARCHIVES.values())
+
+
+def why_unread(head: bytes) -> str:
+    """The likely reason that a file with these first bytes gave nothing, and the remedy. Empty if unknown."""
+    if is_second_copy(head):
+        return "it is a trace for a viewer; give the .xplane.pb file of the same capture"
+    for name, magic in _ARCHIVES.items():
+        if magic.match(head):
+            return f"it is compressed with {name}; unpack it first"
+    if head.startswith(_UTF32_MARKS):
+        return "it is UTF-32 text; convert it to UTF-8"
+    if _UTF16.match(head):
+        return "it is UTF-16 text, as PowerShell's > writes; convert it to UTF-8, or redirect with cmd.exe"
+    if head.startswith(b"ustar", 257):
+        return "it is a tar archive; unpack it first"
+    text = head.lstrip(b"\0")  # a log that was reclaimed or truncated begins with a hole
+    if b"\0" in text:
+        return "it holds binary data, and is no profile that opwatch knows"
+    if b"\r" in text.rstrip() and b"\n" not in text.rstrip():
+        return "its lines end in CR alone; convert them with tr '\\r' '\\n'"
+    if b'"traceEvents"' in text:
+        return "it is a Chrome trace, but not one of PyTorch or ONNX Runtime"
+    return ""
 
 
 def unpacked_head(head: bytes) -> bytes:

@@ -9,8 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sidecar.formats import spans
 from sidecar.formats.base import ProfileCutOff, ProfileError
-from sidecar.formats.chrome_trace import events, numbering, onnxruntime, timeline
+from sidecar.formats.chrome_trace import events, numbering, onnxruntime
 from sidecar.model.records import Executions, Rejected
 from tests.support import DATA, append, expected, recordings, report
 
@@ -137,8 +138,11 @@ def test_layout_does_not_matter(rewrite, block_bytes, monkeypatch):
 def test_order_does_not_matter(monkeypatch):
     wanted, items = self_times(read(LOOP.read_bytes())), json.loads(LOOP.read_text())
     random.Random(1).shuffle(items)
-    monkeypatch.setattr(timeline, "_SORTED_AT_ONCE", 7)
-    assert self_times(read(profile(*items))) == wanted
+    monkeypatch.setattr(spans, "ROWS_PER_SORT", 7)
+    found = self_times(read(profile(*items)))
+    assert {op: sorted(times) for op, times in found.items()} == {
+        op: sorted(times) for op, times in wanted.items()
+    }
 
 
 def test_only_subgraph_nodes_have_children_and_only_on_their_thread():
@@ -270,3 +274,18 @@ def test_damage_to_one_event_leaves_the_others(data):
     good = [node("Good", ts=dur, dur=dur, tid=0) for dur in (2, 3, 4)]
     found = self_times(read(profile(good[0], damaged, *good[1:])))
     assert found["Good"] == [2, 3, 4]
+
+
+def test_outputs_of_one_size_and_two_shapes_are_two_kernels():
+    nodes = [node(output_size="24", output_type_shape=[{"float": dims}]) for dims in ([2, 3], [3, 2])]
+    assert [record.kernel.shape for record in executions(read(profile(*nodes)))] == ["f32[2x3]", "f32[3x2]"]
+
+
+@pytest.mark.parametrize("counter", [1, 9, 120])
+def test_an_openvino_subgraph_has_one_name_in_every_session(counter):
+    ops = [f"OpenVINO-EP-subgraph_{counter + place}" for place in range(2)]
+    nodes = [node(op, name=f"OpenVINOExecutionProvider_{op}_{place}") for place, op in enumerate(ops)]
+    assert [(record.kernel.op, record.kernel.layer) for record in executions(read(profile(*nodes)))] == [
+        ("OpenVINO-EP-subgraph", f"OpenVINOExecutionProvider_OpenVINO-EP-subgraph_{place}")
+        for place in (0, 1)
+    ]

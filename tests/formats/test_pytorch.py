@@ -114,9 +114,9 @@ def test_only_an_only_child_merges_with_its_namesake():
     assert self_times(read(trace(*chain, *siblings))) == {"a": [9000], "b": [7000, 2000], "leaf": [1000] * 2}
 
 
-def test_executions_of_all_threads_come_oldest_first():
+def test_executions_of_all_threads_are_one_record():
     found = read(trace(event("a", 5, 3), event("a", 0, 9, tid="other"), event("a", 1, 2)))
-    assert [(record.times, record.self_times) for record in found] == [([9000, 2000, 3000], None)]
+    assert [(record.times, record.self_times) for record in found] == [([3000, 9000, 2000], None)]
 
 
 def test_costly_ops_come_first_and_annotations_cannot_crowd_them_out(monkeypatch):
@@ -234,3 +234,50 @@ def test_self_times_add_up_to_the_time_covered(spans):
     found = executions(read(trace(*[event(name, min(ticks), len(ticks)) for name, ticks in nested])))
     covered = set().union(*[ticks for _, ticks in nested])
     assert sum(map(sum, self_times(found).values())) == 1000 * len(covered)
+
+
+def on_devices(entries):
+    return sorted(
+        (record.kernel.device, record.kernel.op, sum(record.times))
+        for record in executions(entries)
+        if record.kernel.device != "cpu"
+    )
+
+
+@given(st.randoms(), st.sampled_from(["op", "correlation", "missing"]))
+def test_a_kernel_finds_its_op_whatever_its_id_means(rng, meaning):
+    items = [event("outer", 0, 100, id=4), event("elsewhere", 0, 100, tid=2, id=5)]
+    for number, op in enumerate(("first", "second", "third"), 1):
+        launch = {"correlation": number + 1}
+        id = {"op": number, "correlation": number + 1, "missing": 0}[meaning]
+        items += [
+            event(op, 10 * number, 10, id=number),
+            event("before the launch", 10 * number, 1, id=10 + number),
+            event("range", 10 * number + 2, 8, cat="user_annotation", id=20 + number),
+            event("cudaLaunchKernel", 10 * number + 3, 7, cat="cuda_runtime", id=id, args=launch),
+            event("gemm", 200 + number, number, cat="kernel", id=id, args=launch),
+        ]
+    rng.shuffle(items)
+    wanted = [("gpu", "first", 1000), ("gpu", "second", 2000), ("gpu", "third", 3000)]
+    assert on_devices(read(trace(*items))) == wanted
+
+
+def test_an_id_that_repeats_the_correlation_names_no_op_even_without_a_launch_call():
+    found = read(
+        trace(event("aten::view", id=3), event("gemm", 5, cat="kernel", id=3, args={"correlation": 3}))
+    )
+    assert on_devices(found) == [("gpu", "gemm", 1000)]
+
+
+def test_events_of_an_unknown_category_are_counted_or_reported():
+    found = read(
+        trace(
+            event("aten::mm", id=1),
+            event("pe_exe", 5, 2, cat="mtia_ccp_events"),
+            event("tile", 5, 3, cat="npu_work", id=1, args={"stream": 0}),
+            event("mystery", 5, 4, cat="npu_other"),
+            {"ph": "s", "cat": "fwdbwd", "name": "fwdbwd", "ts": 1},
+        )
+    )
+    assert on_devices(found) == [("accelerator", "aten::mm", 3000), ("mtia", "pe_exe", 2000)]
+    assert rejected(found) == [Rejected("bad_event")]

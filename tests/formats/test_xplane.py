@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sidecar.formats.base import ProfileCutOff, ProfileError, ProfileTooLarge
-from sidecar.formats.xplane import line_blocks, op_types, spans, wire, xspace
+from sidecar.formats.xplane import line_blocks, op_types, sites, wire, xspace
 from sidecar.model.records import Executions, Figure, Means, Rejected
 from tests.support import DATA, expected, recordings, report, wait_for
 
@@ -299,12 +299,12 @@ def test_the_node_is_the_layer_and_its_tensors_are_the_shape():
     assert ("jit(f)/dot_general", "f32[8,16]") in {(kernel.layer, kernel.shape) for kernel in on_gpu}
 
 
-def test_executions_are_oldest_first_across_threads():
+def test_a_nodes_executions_on_all_threads_are_one_record():
     host, epoch = Plane("/host:CPU"), 1_800_000_000 * 10**9
     host.line(host.event("a:A", 0, 2), host.event("a:A", 20, 4), timestamp_ns=epoch + 10_000)
     host.line(host.event("a:A", 20, 3), host.event("a:A", 0, 1), timestamp_ns=epoch)
     record = read(space(host))[0]
-    assert (record.times, record.self_times) == ([US, 2 * US, 3 * US, 4 * US], None)
+    assert (sorted(record.times), record.self_times) == ([US, 2 * US, 3 * US, 4 * US], None)
     assert record.kernel.tick_seconds == 1e-6
 
 
@@ -520,8 +520,8 @@ def test_an_unusable_file_is_refused_with_its_cause(data, error, cause):
 
 
 def test_past_the_limit_nodes_lose_their_names_and_keep_their_time(monkeypatch):
-    monkeypatch.setattr(spans, "MAX_SITES", 3)
-    monkeypatch.setattr(spans, "MAX_SPARE_TYPES", 1)
+    monkeypatch.setattr(sites, "MAX_SITES", 3)
+    monkeypatch.setattr(sites, "MAX_SPARE_TYPES", 1)
     host = Plane("/host:CPU")
     data = space(host.line(*(host.event(f"n{i}:{op}", i, 1) for i, op in enumerate("AAAAAABC"))))
     assert totals(data) == {"A": (6, 6, 6), "__other__": (2, 2, 2)}
@@ -561,6 +561,6 @@ def test_a_damaged_file_is_refused_or_gives_sane_numbers(data):
     for entry in entries:
         if isinstance(entry, Executions):
             pairs = zip(entry.self_times or entry.times, entry.times, strict=True)
-            assert all(0 <= own <= time <= spans.MAX_DURATION_PS for own, time in pairs)
+            assert all(0 <= own <= time <= sites.MAX_DURATION_PS for own, time in pairs)
         elif isinstance(entry, Figure):
             assert 0 <= entry.value < 1e22

@@ -24,7 +24,7 @@ Key = tuple[str | bytes | int, ...]
 class KernelNumbers:
     def __init__(self) -> None:
         self.kernels: list[Kernel] = []
-        # From the fields of an event, as they were written, so that each kernel is worked out once.
+        # The key is an event's fields as they were written, so that each kernel is worked out once.
         self.memo: dict[Key, int] = {}
         self._memo_bytes = 0
         self._numbers: dict[Kernel, int] = {}
@@ -72,10 +72,10 @@ def tensor_text(type: str, dimensions: Iterable[object]) -> str:
     return f"{short_name(type)}[{'x'.join(map(str, dimensions))}]"
 
 
-def gpu_kernel(runtime: str, name: str, launched_by: str) -> Kernel:
-    """Under the op that launched it where that is known, which a replayed graph hides."""
+def gpu_kernel(runtime: str, name: str, launched_by: str, device: str = "gpu") -> Kernel:
+    """A kernel counts under the op that launched it, or under its own name if that op is unknown."""
     short = _short_name(name[:1000])
-    return Kernel(runtime, "gpu", launched_by, short) if launched_by else Kernel(runtime, "gpu", short)
+    return Kernel(runtime, device, launched_by, short) if launched_by else Kernel(runtime, device, short)
 
 
 @lru_cache(1024)

@@ -1,6 +1,10 @@
 """ONNX Runtime profiles: one event for each execution of a node."""
 
-from collections.abc import Iterator, Sequence
+import re
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import count
 from typing import Annotated, BinaryIO
 
 import msgspec
@@ -9,7 +13,7 @@ from msgspec import Meta, Raw, Struct
 from sidecar.formats.chrome_trace.allocators import Allocators
 from sidecar.formats.chrome_trace.events import BARE_LIST, DECODE_ERRORS, EventStream
 from sidecar.formats.chrome_trace.numbering import KernelNumbers, gpu_kernel, tensor_text
-from sidecar.formats.chrome_trace.timeline import Timeline
+from sidecar.formats.spans import Spans
 from sidecar.model.records import MAX_EXECUTION_SECONDS, Entry, Figure, Kernel, Rejected
 
 RUNTIME = "onnxruntime"
@@ -20,6 +24,9 @@ SUBGRAPH_OPS = frozenset(
     {"If", "Loop", "Scan", "SequenceMap", "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch"}
 )
 
+# The OpenVINO provider numbers its subgraphs with a counter that runs on from session to session. A node's
+# name ends in a second number, its place within the session, which stays.
+_SUBGRAPH_COUNTER = re.compile(r"(?<=OpenVINO-EP-subgraph)_\d+")
 _Integer = Annotated[int, Meta(ge=-(1 << 62), le=1 << 62)]
 
 
@@ -62,7 +69,9 @@ class _Profile:
     def __init__(self) -> None:
         self.untyped_nodes = 0
         self._numbers = KernelNumbers()
-        self._timeline = Timeline()
+        self._spans = Spans()
+        self._threads = array("I")  # by row
+        self._thread_numbers: dict[int, int] = defaultdict(count().__next__)
         self._arenas = Allocators()
         self._runs = 0
         self._run_time = 0
@@ -79,6 +88,7 @@ class _Profile:
                     args.op_name,
                     args.provider,
                     bytes(args.input_type_shape),
+                    bytes(args.output_type_shape),
                     args.activation_size,
                     args.output_size,
                 )
@@ -105,27 +115,29 @@ class _Profile:
                 continue
             executions.append(event)
             numbers.append(number)
-        self._timeline.kernel_numbers.fromlist(numbers)
-        self._timeline.starts.fromlist([event.ts for event in executions])
-        self._timeline.durations.fromlist([event.dur for event in executions])
-        threads = self._timeline.thread_numbers
-        self._timeline.threads.fromlist([threads[event.tid] for event in executions])
+        self._spans.extend(numbers, [event.ts for event in executions], [event.dur for event in executions])
+        self._threads.fromlist([self._thread_numbers[event.tid] for event in executions])
+
+    def _nest_subgraphs(self) -> None:
+        encloses = [kernel.op in SUBGRAPH_OPS and kernel.device == "cpu" for kernel in self._numbers.kernels]
+        if any(encloses):
+            rows_by_thread = [array("I") for _ in self._thread_numbers]
+            for row, thread in enumerate(self._threads):
+                rows_by_thread[thread].append(row)
+            for rows in rows_by_thread:
+                # Starts and durations are each cut down to a microsecond, so a child may seem to end late.
+                self._spans.nest(rows, "child", encloses)
 
     def entries(self) -> Iterator[Entry]:
-        timeline, kernels = self._timeline, self._numbers.kernels
-        # Files are in order of start or of end. Either way a node's oldest executions come first.
-        order: Sequence[int] = range(len(timeline))
-        encloses = [kernel.op in SUBGRAPH_OPS and kernel.device == "cpu" for kernel in kernels]
-        if any(encloses):
-            order = timeline.order(encloses)
-            # Starts and durations are each cut down to a microsecond, so ends cannot be compared.
-            timeline.nest(order, encloses, overhang=MAX_DURATION)
-        yield from timeline.records(order, kernels, UNITS_PER_SECOND)
+        spans, kernels = self._spans, self._numbers.kernels
+        spans.end_batch()
+        self._nest_subgraphs()
+        yield from spans.executions(kernels, spans.by_kind(len(kernels)), UNITS_PER_SECOND)
         yield from self._arenas.figures(RUNTIME)
         yield Figure("runs", RUNTIME, self._runs)
         yield Figure("run_seconds", RUNTIME, self._run_time / UNITS_PER_SECOND)
         if self._run_time:
-            node_time = sum(timeline.self_times) - self._gpu_time
+            node_time = sum(spans.self_times) - self._gpu_time
             yield Figure("report_run_mean_seconds", RUNTIME, self._run_time / self._runs / UNITS_PER_SECOND)
             yield Figure("report_scheduling_loss_ratio", RUNTIME, max(0, 1 - node_time / self._run_time))
 
@@ -137,13 +149,15 @@ def _node_kernel(event: _Event) -> Kernel:
     # computes. The first input and the outputs tell the size of the work either way.
     first, outputs = _tensors(bytes(args.input_type_shape))[:1], _tensors(bytes(args.output_type_shape))
     shape = "->".join(filter(None, map(",".join, (first, outputs))))
-    node = event.name.removesuffix(NODE_SUFFIX)
+    op, node = (
+        _SUBGRAPH_COUNTER.sub("", name) for name in (args.op_name, event.name.removesuffix(NODE_SUFFIX))
+    )
     activations = max(0, args.activation_size) + max(0, args.output_size)
     weights = max(0, args.parameter_size)
     return Kernel(
         RUNTIME,
         "cpu",
-        args.op_name,
+        op,
         args.provider,
         shape,
         0,

@@ -24,7 +24,7 @@ class Columns:
     def of(self, block: Message) -> Iterator[list[int]]:
         """The events' metadata ids, their occurrences, then each stat: INVALID where it is no amount."""
         count = len(block.events)
-        # Else a field of the wrong type could pass for a packed list.
+        # A field of the wrong type is kept as unknown, and could pass for a packed list below.
         block.DiscardUnknownFields()
         merged = schema.MergedLine.FromString(block.SerializeToString()).events
         for field in ("metadata_id", "num_occurrences"):

@@ -8,7 +8,7 @@ from sidecar.formats.xplane import op_types
 from sidecar.formats.xplane.peaks import peaks
 from sidecar.formats.xplane.plane import BadEvent, Plane
 from sidecar.formats.xplane.programs import Instruction, InstructionId
-from sidecar.formats.xplane.spans import PS_PER_SECOND, RUNTIME, Site, Spans, Window
+from sidecar.formats.xplane.sites import PS_PER_SECOND, RUNTIME, Site, SiteSpans, Window
 from sidecar.model.records import Entry, Figure, Kernel, Means
 
 
@@ -35,7 +35,7 @@ class Device:
     """All devices of one kind."""
 
     def __init__(self, name: str) -> None:
-        self.spans = Spans(name)
+        self.spans = SiteSpans(name)
         self.work: dict[int, Work] = defaultdict(Work)  # by site
         self._windows: list[tuple[int, int]] = []
         self._peaks: list[Figure] = []
@@ -63,9 +63,9 @@ class Device:
     def entries(self, instructions: Mapping[InstructionId, Instruction]) -> Iterator[Entry]:
         spans = self.spans
         sites = [self.resolve(site, instructions) for site in spans.sites]
-        by_site = spans.by_site()
+        by_site = spans.by_kind(len(sites))
         events = list(map(len, by_site))
-        for record in spans.executions(zip(self._kernels(sites, events), by_site, strict=True)):
+        for record in spans.executions(self._kernels(sites, events), by_site, PS_PER_SECOND):
             record.count = 0  # _op_totals gives the number of runs, and with it the FLOPs and bytes
             yield record
         yield from self._op_totals(sites, events)

@@ -7,7 +7,7 @@ from sidecar.formats.xplane import op_types
 from sidecar.formats.xplane.device import Device
 from sidecar.formats.xplane.plane import BadEvent, Plane, pick
 from sidecar.formats.xplane.programs import Instruction, InstructionId
-from sidecar.formats.xplane.spans import Site, Window
+from sidecar.formats.xplane.sites import Site, Window
 from sidecar.formats.xplane.stat_cache import StatCache
 
 _STATS = ("hlo_op", "program_id", "tf_op", "level 0", "shape", "flops", "bytes_accessed")
@@ -35,7 +35,7 @@ class Gpu(Device):
                         window.include(start, duration)
                 except BadEvent:
                     plane.bad_events += 1
-            self.spans.end_line()
+            self.spans.end_batch()
 
     def resolve(self, site: Site, instructions: Mapping[InstructionId, Instruction]) -> Site:
         if not (compiled := site.instruction and instructions.get(site.instruction)):

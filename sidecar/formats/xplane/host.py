@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from sidecar.formats.spans import DROPPED, NO_PARENT
 from sidecar.formats.xplane import memory, op_types
 from sidecar.formats.xplane.line_blocks import Line
 from sidecar.formats.xplane.plane import BadEvent, Plane, pick
 from sidecar.formats.xplane.programs import Instruction, InstructionId
 from sidecar.formats.xplane.schema import Message
-from sidecar.formats.xplane.spans import DROPPED, RUNTIME, Site, Spans, Window
+from sidecar.formats.xplane.sites import PS_PER_SECOND, RUNTIME, Site, SiteSpans, Window
 from sidecar.formats.xplane.stat_cache import StatCache
 from sidecar.formats.xplane.waiting import Completions, discount_waiting
 from sidecar.model.records import Entry, Kernel
@@ -27,7 +28,7 @@ _SITE_STATS = ("tf_op", "hlo_op", "program_id", "shape")
 
 class Host:
     def __init__(self) -> None:
-        self.spans = Spans("cpu")
+        self.spans = SiteSpans("cpu")
         self._completions = Completions(self.spans)
         self._threads: list[tuple[slice, int]] = []  # its spans, and the length of its window
 
@@ -35,16 +36,16 @@ class Host:
         events = _Events(plane, self.spans, self._completions)
         for line in plane.lines():
             events.read(line)
-            if (first := self.spans.end_line()) < len(self.spans):
+            if rows := self.spans.end_batch():
                 window = Window()
-                window.include_spans(self.spans, first)
-                self._threads.append((slice(first, len(self.spans)), window.length))
-                plane.bad_events += self._nest(first)
+                window.include_spans(self.spans, rows.start)
+                self._threads.append((slice(rows.start, rows.stop), window.length))
+                plane.bad_events += self._nest(rows)
         yield from events.allocators.entries()
 
     def entries(self, instructions: Mapping[InstructionId, Instruction]) -> Iterator[Entry]:
         spans = self.spans
-        by_site = spans.by_site()
+        by_site = spans.by_kind(len(spans.sites))
         self._completions.extend_spans()
         waiters: set[int] = set()
         for site, indexes in zip(spans.sites, by_site, strict=True):
@@ -62,29 +63,32 @@ class Host:
             kernels.append(
                 Kernel(RUNTIME, spans.device, site.op, shape=shape, layer=layer, tick_seconds=tick_seconds)
             )
-        yield from spans.executions(zip(kernels, by_site, strict=True))
+        yield from spans.executions(kernels, by_site, PS_PER_SECOND)
         yield spans.idle((length, sum(spans.self_times[part])) for part, length in self._threads)
 
-    def _nest(self, first: int) -> int:
-        """Returns how many spans were impossible: one thread cannot run two ops that partly overlap."""
-        sites, site_ids = self.spans.sites, self.spans.site_ids
-        traced_twice = set()
-        for parent, child in self.spans.nest(first, drop_overlaps=True):
-            outer = sites[site_ids[parent]]
-            if outer.node == _EAGER_NODE:
-                inner = sites[site_ids[child]]
-                if inner.node != _EAGER_NODE and outer.op in (inner.op, inner.node):
-                    traced_twice.add(parent)
-        impossible = site_ids[first:].count(DROPPED)
-        for index in traced_twice:
-            self.spans.drop(index)
+    def _nest(self, rows: range) -> int:
+        """Return how many spans were impossible: one thread cannot run two ops that partly overlap."""
+        self.spans.nest(rows, "dropped")
+        impossible = self.spans.kinds[rows.start :].count(DROPPED)
+        for row in self._traced_twice(rows):
+            self.spans.drop(row)
         return impossible
+
+    def _traced_twice(self, rows: range) -> set[int]:
+        """The eager calls that hold an event for the same execution of the same op."""
+        sites, kinds, found = self.spans.sites, self.spans.kinds, set()
+        for row, parent in zip(rows, self.spans.parents[rows.start :], strict=True):
+            if parent != NO_PARENT and (outer := sites[kinds[parent]]).node == _EAGER_NODE:
+                inner = sites[kinds[row]]
+                if inner.node != _EAGER_NODE and outer.op in (inner.op, inner.node):
+                    found.add(parent)
+        return found
 
 
 class _Events:
     """Most events are no ops. That is decided once for each name, so that their stats are never touched."""
 
-    def __init__(self, plane: Plane, spans: Spans, completions: Completions) -> None:
+    def __init__(self, plane: Plane, spans: SiteSpans, completions: Completions) -> None:
         self.allocators = memory.Allocators(plane)
         self._plane = plane
         self._spans = spans

@@ -70,7 +70,11 @@ class Line:
 
 
 def _parse_quickly(data: bytes, is_last: bool) -> tuple[Message, int] | None:
-    """Guess where an event starts, near the end. What lies before it parses only if the guess is right."""
+    """Parse up to the first place near the end that looks like the start of an event.
+
+    Walking from event to event in Python would cost more than all else. A wrong guess does no harm: it
+    cuts an event in two, the parse fails, and the caller then walks the block.
+    """
     if is_last:
         used = len(data)
     elif guess := _EVENT_START.search(data, max(1, len(data) - _SEARCHED_BYTES)):

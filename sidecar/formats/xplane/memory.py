@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from sidecar.formats.xplane.plane import BadEvent, Plane, pick
-from sidecar.formats.xplane.spans import RUNTIME
+from sidecar.formats.xplane.sites import RUNTIME
 from sidecar.formats.xplane.stat_cache import StatCache
 from sidecar.model.records import Entry, Figure, Rejected
 

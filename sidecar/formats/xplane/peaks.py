@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sidecar.formats.xplane.plane import MAX_AMOUNT, Stats
-from sidecar.formats.xplane.spans import RUNTIME
+from sidecar.formats.xplane.sites import RUNTIME
 from sidecar.model.records import Figure
 
 # By vendor and compute capability, as xprof rates the matrix units at 16 bits.

@@ -18,7 +18,7 @@ _VALUE_TAGS = (b"\x11", b"\x18", b"\x20", b"\x2a", b"\x38")
 
 
 class BadEvent(Exception):
-    """It costs only itself."""
+    """An event that cannot be used. It is counted as rejected, and the others are still read."""
 
 
 class Stats(dict[str, str | float]):

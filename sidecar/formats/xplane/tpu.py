@@ -1,6 +1,6 @@
 """XLA ops on a TPU. They nest, and their metadata states what one execution costs."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from sidecar.formats.xplane import op_types
 from sidecar.formats.xplane.columns import Columns
 from sidecar.formats.xplane.device import Device, Work
 from sidecar.formats.xplane.plane import BadEvent, Plane
-from sidecar.formats.xplane.spans import MAX_DURATION_PS, Site, Window, check_span
+from sidecar.formats.xplane.sites import MAX_DURATION_PS, Site, Window, check_span
 
 _OP_LINES = (b"XLA Ops", b"Framework Ops", b"Sparse Core Ops")
 _STEP_LINE = b"Steps"
@@ -62,7 +62,7 @@ class Tpu(Device):
                             window.include(start, duration)
                     except BadEvent:
                         plane.bad_events += 1
-            deque(self.spans.nest(self.spans.end_line(), drop_overlaps=False), maxlen=0)
+            self.spans.nest(self.spans.end_batch(), "sibling")
 
     def _add_all(
         self, describe: Callable[[int], _Op | None], ids: list[int], starts: list[int], durations: list[int]

@@ -4,7 +4,8 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Container
 
-from sidecar.formats.xplane.spans import MAX_DURATION_PS, Spans
+from sidecar.formats.spans import Spans
+from sidecar.formats.xplane.sites import MAX_DURATION_PS
 
 
 class Completions:
@@ -48,7 +49,7 @@ def discount_waiting(spans: Spans, waiters: set[int], worker_sites: Container[in
     The file does not say who waits for whom. With concurrent requests a waiter loses too much, down to
     nothing, and no time counts twice.
     """
-    involved = (i for i, site_id in enumerate(spans.site_ids) if site_id in worker_sites or i in waiters)
+    involved = (i for i, site_id in enumerate(spans.kinds) if site_id in worker_sites or i in waiters)
     negated_starts = array("q")  # of the workers so far; negated, so that they ascend
     worked_before = [0]
     for index in sorted(involved, key=spans.starts.__getitem__)[::-1]:
@@ -56,6 +57,6 @@ def discount_waiting(spans: Spans, waiters: set[int], worker_sites: Container[in
         if index in waiters:
             worked = worked_before[-1] - worked_before[bisect_right(negated_starts, -start - duration)]
             spans.self_times[index] = max(0, min(spans.self_times[index], duration - worked))
-        if spans.site_ids[index] in worker_sites:
+        if spans.kinds[index] in worker_sites:
             negated_starts.append(-start)
             worked_before.append(worked_before[-1] + spans.self_times[index])
