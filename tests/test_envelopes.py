@@ -4,8 +4,10 @@ import json
 import random
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from sidecar.inputs.envelopes import MAX_LINE_BYTES
+from sidecar.inputs.envelopes import MAX_LINE_BYTES, Partials, Unwrapper
 from tests.support import DATA, append, line, recordings, report
 
 TIME = b"2027-01-02T07:10:14.58682134Z"
@@ -78,3 +80,16 @@ def test_endless_partial_lines_are_dropped_once(harness):
     append(harness.log, b"%b stdout F %b" % (TIME, line(9)) + b"%b stdout F %b" % (TIME, line(1)))
     scrape = harness.scrape()
     assert (scrape.count, scrape.seconds, scrape.rejected) == (1, 0.001, {"line_too_long": 1})
+
+
+@given(
+    st.sampled_from([cri, docker]),
+    st.lists(st.sampled_from([b"", b"a F b", b"x stdout F y", b'"\\'])),
+    st.randoms(),
+)
+def test_a_block_is_unwrapped_as_its_lines_are_one_by_one(form, texts, rng):
+    block = b"".join(form(text, rng) for text in texts)
+    one_by_one = Unwrapper(Partials())
+    lines = [text for part in block.splitlines(keepends=True) for text in one_by_one.lines(part)]
+    assert Unwrapper(Partials()).lines(block) == lines
+    assert [text for text in lines if text != NOISE + b"\n"] == [text + b"\n" for text in texts]

@@ -1,123 +1,117 @@
 """oneMKL verbose output: `MKL_VERBOSE SGEMM(T,N,768,16,256,0x7f...) 1.76ms CNR:OFF ... NThr:1`."""
 
 import re
-from typing import NamedTuple
 
 from sidecar.formats.base import LineReader
-from sidecar.model.datatypes import BLAS_TYPES, COMPLEX_TYPES, element_bytes
-from sidecar.model.records import Kernel, RuntimeInfo
+from sidecar.formats.blas import Call, kernel_of
+from sidecar.formats.quoted import is_quoted
+from sidecar.formats.registry import MKL, ONEDNN
+from sidecar.model.records import RuntimeInfo
 
-MARKER = b"MKL_VERBOSE "
-_EXPONENTS = {b"ns": b"e-6\n", b"us": b"e-3\n", b"ms": b"\n", b"s": b"e3\n"}
-TO_MILLISECONDS = {unit + end: exponent for unit, exponent in _EXPONENTS.items() for end in (b"", b"\n")}
-_COMMA, _UNDERSCORE = b",_"  # a search for one byte, given as a number, is several times faster
-MAX_DIMENSION_DIGITS = 10
+(MARKER,) = MKL.markers
 
-_ROUTINE = re.compile(r"(\w+)\((.*)")
+_TO_MILLISECONDS = {b"ns": b"e-6\n", b"us": b"e-3\n", b"ms": b"\n", b"s": b"e3\n"}
+_ROUTINE = re.compile(rb"[\w:]++(?:\[[^\]]*+\])?\(")
+_CALL = re.compile(
+    # Old versions cut a long list of arguments short, and then leave out the closing bracket.
+    rb"(?P<call>%b(?:\S*+(?= \S++ CNR:)|.*?\)))"
+    rb" (?P<mode>mode:\S++ )?"
+    # A GPU call may have two times. The device's is the one that counts, if it was measured.
+    rb"(?:host:\S++ device:(?=\d)|host:)?(?P<number>\d++(?:[.,]\d++)?(?:e[-+]?\d++)?)(?P<unit>[num]?s)"
+    rb"(?: device:\S++)?(?: (?P<tail>.*\n?)|\n?\Z)" % _ROUTINE.pattern
+)
+_ADDRESS = re.compile(rb"\b(?:0x[0-9a-fA-F]*+|[0-9A-F]{16}\b)")  # Windows prints no `0x`
 _BANNER = re.compile(r"(?:oneMKL|Intel\(R\) MKL) (\d[\d.]*(?: Update \d+)?)(?:.*? architecture ([^,]*))?")
-_THREADS = re.compile(rb"NThr:(\d+)")
-_CODE_BRANCH = re.compile(rb"CNR:(?!OFF)[A-Z0-9_,]{1,30}")  # set by MKL_CBWR, and often slower
-_GPU = re.compile(rb"\bGPU\d")
+_THREADS = re.compile(rb"NThr:(\d{1,9})")
 
 
-class Call(NamedTuple):
-    """What stays the same between calls. Arrays print as addresses, which do not."""
-
-    leading: bytes  # routine and arguments, up to the first address
-    last: bytes  # the last argument, which is a strided batch's size
-    tail: bytes  # what follows the time: threads, and the device if it is a GPU
-
-
-def cut(text: bytes) -> tuple[tuple[bytes, bytes, bytes], bytes] | None:
-    """Split the text after the marker into the fields of a Call, and milliseconds with a newline."""
-    arguments, _, tail = text.rpartition(b") ")
-    time, _, tail = tail.partition(b" ")
-    number = time.rstrip(b"nums\n")
-    exponent = TO_MILLISECONDS.get(time.removeprefix(number))
-    if exponent is None or not arguments or _COMMA in number:
+def cut(text: bytes) -> tuple[Call, bytes] | None:
+    """Split the text after the marker into a call, and its milliseconds with a newline."""
+    if not (match := _CALL.match(text)):
         return None
-    leading = arguments.partition(b"0x")[0]
-    last = arguments.rpartition(b",")[2] if _UNDERSCORE in leading and b"STRIDED" in leading else b""
-    return (leading, last, tail), number + exponent
+    call, mode, number, unit, tail = match.groups(b"")
+    if tail.startswith(b"GPU") and not number.strip(b"0.,"):
+        return None  # GPU calls are timed only with MKL_VERBOSE=2
+    return _without_addresses(call, mode + tail), number.replace(b",", b".") + _TO_MILLISECONDS[unit]
 
 
-def kernel_of(call: Call) -> Kernel | None:
-    match = _ROUTINE.fullmatch(call.leading.decode())
-    if not match:
-        return None
-    routine, text = match[1], match[2].removesuffix("desc:").rstrip(",")
-    branch = _CODE_BRANCH.search(call.tail)
-    names = ("mkl", "gpu" if _GPU.search(call.tail) else "cpu", routine, branch[0].decode() if branch else "")
-    if routine == "FFT":
-        return Kernel(*names, re.sub(r",tLim:\d+", "", text))  # a thread limit is how, not what
-    arguments = text.upper().split(",")
-    dims = [int(word) for word in arguments if word.isdecimal() and len(word) <= MAX_DIMENSION_DIGITS]
-    if not dims:
-        return Kernel(*names)  # batched calls print their sizes as addresses
-    batch = int(call.last) if call.last.isdigit() and len(call.last) <= MAX_DIMENSION_DIGITS else 1
-    shape = ",".join(arguments) + (f" batch{batch}" if call.last else "")
-    multiply_adds, elements = _work(routine[1:].removesuffix("_BATCH_STRIDED"), dims)
-    type = BLAS_TYPES.get(routine[0], "")
-    flops = 8 if type in COMPLEX_TYPES else 2
-    size = float(batch * elements * element_bytes(type))
-    return Kernel(
-        *names, shape, float(batch * multiply_adds * flops), size, (("total", size),) if size else ()
-    )
+def _without_addresses(call: bytes, tail: bytes) -> Call:
+    if b"::" in call:  # the SYCL interface, whose first argument is already an address
+        return Call(_ADDRESS.sub(b"", call), tail)
+    address = _ADDRESS.search(call)
+    leading = call[: address.start()] if address else call.removesuffix(b")")
+    if b"STRIDED" not in leading:
+        return Call(leading, tail)
+    return Call(leading, tail, call[:-1].rpartition(b",")[2] if call.endswith(b")") else b"")
 
 
-def _work(operation: str, dims: list[int]) -> tuple[int, int]:
-    """Multiply-adds and tensor elements."""
-    match operation, dims:
-        case "GEMM", [m, n, k]:
-            return m * n * k, m * k + k * n + m * n
-        case "GEMV", [m, n]:
-            return m * n, m * n + m + n
-        case "DOT", [n]:
-            return n, 2 * n
-    return 0, 0
+def _is_alone(line: bytes) -> bool:
+    """Whether the line starts with our record, and has no other glued on."""
+    return line.rfind(MARKER) == 0 and not any(marker in line for marker in ONEDNN.markers)
 
 
 class MklReader(LineReader):
-    def read(self, lines: list[bytes]) -> list[bytes]:
+    _tail = b""  # what followed the time of the latest call
+
+    def read_plain(self, lines: list[bytes]) -> list[bytes]:
         rest = []
-        buffer_of = self.out.buffers.get
+        buffer_of, exponent_of, first_byte = self.out.buffers.get, _TO_MILLISECONDS.get, MARKER[0]
         for line in lines:
-            before, marker, text = line.rpartition(MARKER)
-            if not marker:
+            if line[0] != first_byte:
                 rest.append(line)
                 continue
-            parts = cut(text)
-            if parts and (buffer := buffer_of(parts[0])) is not None:
-                buffer += parts[1]
-            elif not (parts and self._read_new_call(Call(*parts[0]), parts[1])) and not self._read_untimed(
-                text
-            ):
-                rest.append(line)  # it only mentions the variable
-                continue
-            if before and MARKER in before:
-                self.out.reject("torn_line")
+            # Most lines repeat a known call, and differ only in their addresses and their time.
+            leading, _, after = line.partition(b"0x")
+            time, _, tail = after.partition(b" ")[2].partition(b" ")
+            if (buffer := buffer_of((leading, tail))) is not None and (exponent := exponent_of(time[-2:])):
+                buffer += time[:-2].replace(b",", b".")
+                buffer += exponent
+                if tail != self._tail:
+                    self._note_tail(tail)
+            elif _is_alone(line) and (parts := cut(line.removeprefix(MARKER))):
+                self._add(*parts)
+            else:
+                rest.append(line)
+        return rest
+
+    def read(self, lines: list[bytes]) -> list[bytes]:
+        rest: list[bytes] = []
+        for line in lines:
+            before, marker, text = line.rpartition(MARKER)
+            if not marker or (before and is_quoted(line, len(before))) or not self._read_record(text):
+                rest.append(line)
             elif before:
+                if _ROUTINE.match(before.partition(MARKER)[2]):
+                    self.out.reject("torn_line")
                 rest.append(before)
         return rest
 
-    def _read_new_call(self, call: Call, time: bytes) -> bool:
-        try:
-            kernel = kernel_of(call)
-        except UnicodeDecodeError:
-            self.out.reject("invalid_utf8")
+    def _read_record(self, text: bytes) -> bool:
+        """Say whether the text after the marker was a timing or a banner."""
+        if not self.read_plain([MARKER + text]):
             return True
-        if kernel:
-            self.out.remember(call, sum(map(len, call)), kernel).extend(time)
-            if threads := _THREADS.search(call.tail):
-                self.out.emit(RuntimeInfo("mkl", threads=threads[1].decode()))
-        return kernel is not None
-
-    def _read_untimed(self, text: bytes) -> bool:
-        words = text.decode(errors="replace")
-        if banner := _BANNER.match(words):
+        if banner := _BANNER.match(text.decode(errors="replace")):
             self.out.emit(RuntimeInfo("mkl", version=banner[1], isa=(banner[2] or "").strip()))
-        elif _ROUTINE.match(words):
-            self.out.reject("bad_time" if ") " in words else "torn_line")
-        else:
-            return False
-        return True
+            return True
+        if _ROUTINE.match(text):
+            self.out.reject("bad_time" if b") " in text else "torn_line")
+        return False
+
+    def _add(self, call: Call, milliseconds: bytes) -> None:
+        # `read_plain` looks up the first kind of key. It must miss a call whose last argument matters.
+        key = (MARKER + call.leading, call.tail) if call.batch is None else call
+        if (buffer := self.out.buffers.get(key)) is None:
+            try:
+                buffer = self.out.remember(key, len(call.leading + call.tail), kernel_of(call))
+            except UnicodeDecodeError:
+                self.out.reject("invalid_utf8")
+                return
+        buffer += milliseconds
+        if call.tail != self._tail:
+            self._note_tail(call.tail)
+
+    def _note_tail(self, tail: bytes) -> None:
+        self._tail = tail
+        if (match := _THREADS.search(tail)) and match[1].decode() != self.threads:
+            self.note_threads(match[1].decode())
+            self.out.emit(RuntimeInfo("mkl", threads=self.threads))

@@ -1,8 +1,10 @@
 """Passes one text stream through the readers of the formats that it turns out to hold."""
 
 from sidecar.formats.base import LineReader
-from sidecar.formats.registry import TEXT_FORMATS
+from sidecar.formats.quoted import QUOTE, quoted_lines
+from sidecar.formats.registry import MKL, ONEDNN, TEXT_FORMATS
 from sidecar.formats.sink import Sink
+from sidecar.model.records import RuntimeInfo
 
 
 class TextReader(LineReader):
@@ -12,6 +14,13 @@ class TextReader(LineReader):
 
     def read(self, lines: list[bytes]) -> list[bytes]:
         self.out.lines_waiting += len(lines)
+        rest = [line for line in self._offer(lines) if QUOTE not in line or not self._read_quoted(line)]
+        self._update_onednn_threads()
+        return rest
+
+    def _offer(self, lines: list[bytes]) -> list[bytes]:
+        for reader in self._readers.values():
+            lines = reader.read_plain(lines)
         text = None
         for format in TEXT_FORMATS:
             if not lines:
@@ -24,6 +33,21 @@ class TextReader(LineReader):
             lines = self._readers[format.reader].read(lines)
             text = None
         return lines
+
+    def _read_quoted(self, line: bytes) -> bool:
+        """A line that quotes other text besides timings still belongs to the application."""
+        inner = quoted_lines(line)
+        return bool(inner) and not self._offer(inner)
+
+    def _update_onednn_threads(self) -> None:
+        """oneDNN states its thread count once, and MKL with every call.
+
+        Where the two have agreed they share a setting, as in PyTorch, so MKL shows when it changes.
+        """
+        onednn, mkl = self._readers.get(ONEDNN.reader), self._readers.get(MKL.reader)
+        if onednn and mkl and onednn.threads != mkl.threads and onednn.threads in mkl.thread_counts:
+            onednn.note_threads(mkl.threads)
+            self.out.emit(RuntimeInfo("onednn", threads=mkl.threads))
 
     def held(self) -> list[bytes]:
         return [line for reader in self._readers.values() for line in reader.held()]

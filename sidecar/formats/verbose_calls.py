@@ -1,17 +1,21 @@
 """oneDNN and MKL executions one by one, in the order of the log, for the timeline."""
 
+import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from msgspec import Struct
 
-from sidecar.formats import mkl
+from sidecar.formats import blas, mkl
 from sidecar.formats.onednn import grammar as onednn
+from sidecar.formats.quoted import QUOTE, is_quoted, quoted_lines
 from sidecar.formats.sink import parse_milliseconds
 from sidecar.model.records import clean
 
 USUAL_LINE_BYTES = 1024
 MAX_LONG_BYTES = 4 << 20  # of longer lines, in the caches
+
+_EXACT_TIMESTAMP = re.compile(rb"\d{1,15}(?:[.,]\d{1,9})?")
 
 
 class Work(Struct, eq=False, gc=False):
@@ -36,21 +40,31 @@ def spans(lines: Iterable[bytes]) -> Iterator[Span]:
             long_bytes = 0
             _onednn_work.cache_clear()
             _mkl_work.cache_clear()
-        work = start = duration = None
-        if (found := onednn.locate(line)) and line.find(mkl.MARKER, found.body) < 0:
-            text, _, time = line[found.body :].rpartition(b",")
-            work, duration = _onednn_work(found.marker, text), parse_milliseconds(time)
-            # Some versions print six digits, `1.7e+12`, which places nothing.
-            if (
-                found.timestamp
-                and found.timestamp.replace(b".", b"", 1).isdigit()
-                and len(found.timestamp) < 24
-            ):
-                start = float(found.timestamp)
-        elif mkl.MARKER in line and (parts := mkl.cut(line.rpartition(mkl.MARKER)[2])):
-            work, duration = _mkl_work(parts[0]), parse_milliseconds(parts[1])
-        if work and duration is not None:
-            yield Span(work, start, duration)
+        if span := _span(line):
+            yield span
+        elif QUOTE in line:
+            yield from filter(None, map(_span, quoted_lines(line)))
+
+
+def _span(line: bytes) -> Span | None:
+    work = start = None
+    if (found := onednn.locate(line)) and line.find(mkl.MARKER, found.body) < 0:
+        if is_quoted(line, found.start):
+            return None
+        body = line[found.body :].rstrip(b"\n")
+        text, _, time = body.rpartition(b",")
+        if b"." in time:  # without its time, the line is most likely in the cache
+            work, _ = _onednn_work(found.marker, text + b",0.0")
+        else:
+            work, time = _onednn_work(found.marker, body)
+        # Some versions print six digits, `1.7e+12`, which is too coarse to place a call.
+        if found.timestamp and _EXACT_TIMESTAMP.fullmatch(found.timestamp):
+            start = float(found.timestamp.replace(b",", b"."))
+    elif mkl.MARKER in line and (parts := mkl.cut(line.rpartition(mkl.MARKER)[2])):
+        work, time = _mkl_work(parts[0]), parts[1]
+    if work and (duration := parse_milliseconds(time)) is not None:
+        return Span(work, start, duration)
+    return None
 
 
 def _work(runtime: str, device: str, op: str, **details: str) -> Work:
@@ -59,14 +73,15 @@ def _work(runtime: str, device: str, op: str, **details: str) -> Work:
 
 
 @lru_cache(maxsize=8192)
-def _onednn_work(marker: bytes, text: bytes) -> Work | None:
+def _onednn_work(marker: bytes, body: bytes) -> tuple[Work | None, bytes]:
+    """What an execution line is about, and its time."""
     try:
-        call = onednn.parse(marker, text.decode() + ",")
+        call = onednn.parse(marker, body.decode())
     except ValueError:
-        return None
+        return None, b""
     if not isinstance(call, onednn.Call) or call.cache is not None:
-        return None
-    return _work(
+        return None, b""
+    work = _work(
         call.runtime,
         call.device,
         call.kind,
@@ -77,16 +92,13 @@ def _onednn_work(marker: bytes, text: bytes) -> Work | None:
         auxiliary=call.auxiliary,
         shape=call.problem,
     )
+    return work, call.time.encode()
 
 
 @lru_cache(maxsize=8192)
-def _mkl_work(call: tuple[bytes, bytes, bytes]) -> Work | None:
+def _mkl_work(call: blas.Call) -> Work | None:
     try:
-        kernel = mkl.kernel_of(mkl.Call(*call))
+        kernel = blas.kernel_of(call)
     except UnicodeDecodeError:
         return None
-    return (
-        _work(kernel.runtime, kernel.device, kernel.op, impl=kernel.impl, shape=kernel.shape)
-        if kernel
-        else None
-    )
+    return _work(kernel.runtime, kernel.device, kernel.op, impl=kernel.impl, shape=kernel.shape)

@@ -18,6 +18,10 @@ _PREFIX = re.compile(
 _ANY_ENVELOPE = re.compile(rb'\n(?:\{"log":|%b|\[pod/)' % _TIME)
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _CARRIAGE_RETURNS = re.compile(rb"\r\r?\n")
+_CRI_HEADS = re.compile(rb"(?:%bstd(?:out|err))*+" % _TIME)
+# Ray prints one of many like lines, and says after its time how many it has left out.
+_RAY_NOTE = b"x across cluster]"
+_RAY_SUFFIX = re.compile(rb"(?m)^((?>.*_verbose,).*,[\d.e+-]++) \[repeated \d++x across cluster\].*")
 
 
 class _DockerEntry(msgspec.Struct, gc=False):
@@ -25,7 +29,26 @@ class _DockerEntry(msgspec.Struct, gc=False):
     stream: Literal["stdout", "stderr"]
 
 
-_decode_docker = msgspec.json.Decoder(_DockerEntry).decode
+_DOCKER = msgspec.json.Decoder(_DockerEntry)
+_DOCKER_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+def _whole_cri_lines(block: bytes) -> bytes | None:
+    """Unwrap a block at once. It is None unless every line is a whole CRI record."""
+    parts = [line.partition(b" F ") for line in io.BytesIO(block).readlines()]
+    if not _CRI_HEADS.fullmatch(b"".join([part[0] for part in parts])):
+        return None
+    return b"".join([part[2] for part in parts])
+
+
+def _whole_docker_lines(block: bytes) -> bytes | None:
+    """Unwrap a block at once. It is None unless every line is a Docker record that ends a line."""
+    try:
+        entries = _DOCKER.decode_lines(block)
+    except _DOCKER_ERRORS:
+        return None
+    texts = [entry.log for entry in entries if entry.log[-1:] == "\n"]
+    return "".join(texts).encode() if len(texts) == len(entries) else None
 
 
 class Partials(msgspec.Struct, omit_defaults=True):
@@ -57,11 +80,15 @@ class Unwrapper:
             ends = b"\n%b\n%b" % (block[:SNIFF_BYTES], block[-SNIFF_BYTES:])
             self.partials.wrapped = _ANY_ENVELOPE.search(ends) is not None
         if self.partials.wrapped:
-            block = b"".join(self._unwrap(io.BytesIO(block)))
+            at_once = _whole_docker_lines if block.startswith(b'{"log":') else _whole_cri_lines
+            whole = None if self.partials.pieces else at_once(block)
+            block = whole or b"".join(self._unwrap(io.BytesIO(block)))
         if b"\x1b" in block:
             block = _COLOUR.sub(b"", block)
         if b"\r" in block:
             block = _CARRIAGE_RETURNS.sub(b"\n", block)
+        if b"]" in block and _RAY_NOTE in block:  # the search for one byte is far quicker
+            block = _RAY_SUFFIX.sub(rb"\1", block)
         return io.BytesIO(block).readlines()
 
     def _unwrap(self, lines: io.BytesIO) -> list[bytes]:
@@ -81,8 +108,8 @@ class Unwrapper:
                 texts.append(self._join(prefix[1].decode(), text))
             elif line[:7] == b'{"log":':
                 try:
-                    entry = _decode_docker(line)
-                except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                    entry = _DOCKER.decode(line)
+                except _DOCKER_ERRORS:
                     texts.append(line)
                     continue
                 text = entry.log.encode()

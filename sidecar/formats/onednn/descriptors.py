@@ -97,6 +97,25 @@ def _matmul(text: str, call: Call) -> Problem:
     return Problem(text, [source], result, weights, weights[-1:], 2 * prod(result) * source[-1])
 
 
+def batch_size(call: Call) -> int:
+    """How many products one `brgemm` call adds up."""
+    match = re.search(r"\bbs:(\d{1,9})\b", call.auxiliary)
+    return int(match[1]) if match else 1
+
+
+def _batch_reduce_matmul(text: str, call: Call) -> Problem:
+    one, batch = _matmul(text, call), batch_size(call)
+    sources, weights = [[*one.sources[0], batch]], [*one.weights, batch]
+    return Problem(one.text, sources, one.destination, weights, flops=batch * one.flops)
+
+
+def _gated_mlp(text: str, call: Call) -> Problem:
+    """Three products of one size: the gate and the way up, from `ic` to `oc`, and the way back down."""
+    keys = _keyed(text)
+    rows, weights = [keys["mb"], keys["ic"]], [keys["ic"], keys["oc"], 3]
+    return Problem(text, [rows], rows, weights, flops=2 * keys["mb"] * prod(weights))
+
+
 def _rnn(text: str, call: Call) -> Problem:
     keys = _keyed(text)
     hidden, output = (keys["dhc"], keys["dic"]) if "dhc" in keys else (keys["dic"], keys["dic"])
@@ -156,7 +175,9 @@ PROBLEMS: dict[str, Callable[[str, Call], Problem]] = {
     **dict.fromkeys(("eltwise", "softmax", "logsoftmax", "shuffle", "reorder", "sum"), _elementwise),
     **dict.fromkeys(("batch_normalization", "group_normalization", "layer_normalization"), _elementwise),
     **dict.fromkeys(("pooling", "resampling", "lrn"), _elementwise),
+    "brgemm": _batch_reduce_matmul,
     "concat": _concat,
+    "gated_mlp": _gated_mlp,
     "inner_product": _inner_product,
     "reduction": _reduction,
     "rnn": _rnn,

@@ -5,7 +5,7 @@ from itertools import cycle
 from math import prod
 from sys import intern
 
-from sidecar.formats.onednn.descriptors import PROBLEMS, Problem
+from sidecar.formats.onednn.descriptors import PROBLEMS, Problem, batch_size
 from sidecar.formats.onednn.grammar import Call
 from sidecar.formats.onednn.tensors import Tensor, Tensors, parse_tensors
 from sidecar.model.datatypes import element_bytes
@@ -15,11 +15,13 @@ MAX_WORK = 1e24  # FLOPs or bytes of one call; more comes from uninitialised dim
 
 _POST_OPS = re.compile(r"post[-_]ops:'?([^ ']*)")
 _VARIANT = re.compile(r"\b(?:alg|axis|direction):(\w+)")
+# Versions spell one mask as `causal:top_left` or `causal_top_left`, and another as `1d` or `buffer_1d`.
+_ATTENTION_MASK = re.compile(r"\bmsk:(?:buffer_)?([\w:]+)")
 _LOGICAL_TENSOR = re.compile(r"\b(in|out)\d+_(\w+):\d+:\w+:(\w+):(\d{1,12}(?:x\d{1,12}){0,11}):")
 
 
-class Form:
-    """All of a call but its problem. Traffic brings new shapes far more often than new forms."""
+class Primitive:
+    """All of a call but its problem. It is worked out once, since traffic mostly changes only problems."""
 
     def __init__(self, call: Call) -> None:
         self.call = call
@@ -68,13 +70,17 @@ def _sizes(kind: str, problem: Problem, tensors: Tensors) -> tuple[float, float]
 
 
 def _variant(call: Call) -> str:
-    """What else changes the work: a backward pass, the algorithm, and fused post-ops."""
+    """What else changes the work: a backward pass, the algorithm, a mask, a batch, and fused post-ops."""
     words = [call.propagation] if call.propagation.startswith("backward") else []
     for match in _VARIANT.finditer(call.auxiliary):
         if match[0].startswith("axis"):
             words.append("axis" + match[1])
         elif "convolution_" not in match[1] and match[1] not in ("softmax", "softmax_accurate"):
-            words.append(match[1])  # a convolution's algorithm is how, not what
+            words.append(match[1])  # a convolution computes the same with any algorithm
+    if mask := _ATTENTION_MASK.search(call.auxiliary):
+        words.append("msk:" + mask[1].replace(":", "_"))
+    if call.kind == "brgemm" and (batch := batch_size(call)) > 1:
+        words.append(f"bs{batch}")
     if post_ops := _POST_OPS.search(call.attributes):
         words += ["+" + op.partition(":")[0] for op in re.split("[+;]", post_ops[1]) if op]
     return "".join(" " + word for word in words)

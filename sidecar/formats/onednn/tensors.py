@@ -10,7 +10,7 @@ from sidecar.model.datatypes import ELEMENT_BYTES
 
 _ROLES = {
     **dict.fromkeys(("src", "data", "in", "src_layer", "src_a", "query", "key", "val"), "sources"),
-    **dict.fromkeys(("wei", "wei_layer", "src_b"), "weights"),
+    **dict.fromkeys(("wei", "wei_layer", "wei_gate", "src_b"), "weights"),
     **dict.fromkeys(("bia", "bias"), "bias"),
     **dict.fromkeys(("dst", "out", "dst_layer"), "destination"),
 }
