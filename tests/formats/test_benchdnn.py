@@ -156,3 +156,28 @@ def test_damage_never_raises_or_harms_the_next_run(text):
     reading = Reading(text + HEADER + perf())
     assert reading.is_sane()
     assert kernels(reading)[-1] == ("matmul", "2x2:2x2")
+
+
+def test_a_row_of_column_names_stands_in_for_a_lost_header():
+    text = (DATA / "benchdnn/v3.13-matmul-csv.log").read_bytes()
+    headless = re.sub(rb"Template entries.*\n", b"", text)
+    assert Reading(headless).entries == Reading(headless, restarts=True).entries == Reading(text).entries
+
+
+@pytest.mark.parametrize(
+    ("text", "op"),
+    [
+        ('perf,cpu,res:a,--conv ic16ih14oc16kh3n"res:a",0.0016,0,0.25,258.1,0.5,121.1', "convolution"),
+        ('perf,cpu,res:a,ic16ih14oc16kh3n"res:a",0.0016,0,0.25,258.1,0.5,121.1', "convolution"),
+        ('perf,cpu,res:p,--pool ic16ih14kh3n"res:p",0.25,0.5', "pooling"),
+        ("perf,cpu,--softmax 2x16,0.25,0.5", "softmax"),
+    ],
+)
+def test_early_1x_lines_have_no_implementation(text, op):
+    (means,) = Reading(text.encode() + b"\n").means
+    assert (means.kernel.op, means.kernel.impl, means.seconds) == (op, "", 0.0005)
+
+
+def test_a_line_with_more_numbers_than_its_template_is_rejected():
+    reading = Reading(HEADER + perf(avg="4,5"))
+    assert (reading.means, reading.rejected) == ([], {"torn_line": 1})

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from sidecar.formats.base import LineReader
 from sidecar.formats.benchdnn import drivers, headerless
-from sidecar.formats.benchdnn.templates import Row, Template
+from sidecar.formats.benchdnn.templates import Row, Template, from_column_names
 from sidecar.model.records import MAX_EXECUTION_SECONDS, Entry, Figure, Kernel, Means, Quantity
 
 RUNTIME = "benchdnn"
@@ -68,8 +68,10 @@ class BenchdnnReader(LineReader):
             self._add(row)
         elif _PERF_LINE.search(line):
             self.out.reject("torn_line")
-        else:
-            return self._template is not None and self._template.names_its_columns(line)
+        elif not (self._template and self._template.names_its_columns(line)):
+            if not (template := from_column_names(line)):
+                return False
+            self._template = template
         return True
 
     def _add(self, row: Row) -> None:

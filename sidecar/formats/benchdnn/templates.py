@@ -27,6 +27,9 @@ WIDE = ("DESC", "prb", "attr", "desc", "name", "impl")
 _TOKEN = re.compile(r"%([-0+]?)([KMG]?)([A-Za-z][\w-]{0,30})%")
 _NUMBER = re.compile(r"-?(?:\d+(?:\.\d*)?(?:[eE][-+]?\d+)?|nan|inf)", re.ASCII)
 _ENGINE = re.compile(r"\b[cg]pu\b")
+_COLUMN_NAMES = re.compile(r"\bperf((?:,[A-Za-z][\w-]{0,30})+)\s*$")
+_COLUMN_NAME = re.compile(r"(?:(min|avg|max)_)?(.+)")
+_STAT_SIGNS = {None: "", "min": "-", "avg": "0", "max": "+"}
 
 
 class Token(NamedTuple):
@@ -65,7 +68,17 @@ class Template:
                 row.numbers[token.name, token.stat] = float(field) * token.scale
             else:
                 return None
-        return row if row.numbers and _ENGINE.search(row.texts.get("engine", "cpu")) else None
+        if not row.numbers or not _ENGINE.search(row.texts.get("engine", "cpu")):
+            return None
+        return None if self._has_spare_numbers(row) else row
+
+    def _has_spare_numbers(self, row: Row) -> bool:
+        """A line with more numbers than its template leaves the first of them in its last text field."""
+        wide = self._names[self._wide]
+        # `%DESC%` is a list of numbers, and so are the problems of 0.x, which prints no engine.
+        if wide == "DESC" or "engine" not in row.texts or "," not in row.texts.get(wide, ""):
+            return False
+        return bool(_NUMBER.fullmatch([*row.texts.values()][-1].rpartition(",")[2]))
 
     def names_its_columns(self, line: str) -> bool:
         """From 3.13 the header is followed by a line like `perf,engine,impl,min_time`."""
@@ -96,3 +109,11 @@ class Template:
         if not opening and self._names[0] not in ("prb", "attr"):
             fields[0] = fields[0].rpartition(" ")[2]  # nothing else marks the end of a log prefix
         return fields
+
+
+def from_column_names(line: str) -> Template | None:
+    """The template behind a row like `perf,engine,impl,min_time`, for a file that starts at that row."""
+    if not (row := _COLUMN_NAMES.search(line)) or "_time" not in row[1]:
+        return None
+    columns = filter(None, map(_COLUMN_NAME.fullmatch, row[1].split(",")))
+    return Template(",".join(["perf", *(f"%{_STAT_SIGNS[column[1]]}{column[2]}%" for column in columns)]))
