@@ -38,7 +38,7 @@ class LineReader:
             self.thread_counts.add(threads)
 
     def held(self) -> list[bytes]:
-        """Lines that bring a new reader to this one's state. Records from their replay are dropped."""
+        """Return lines that, when replayed, bring a new reader to this one's state without counting again."""
         return []
 
     def finish(self) -> None:

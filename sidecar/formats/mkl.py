@@ -81,7 +81,7 @@ class MklReader(LineReader):
             if not marker or (before and is_quoted(line, len(before))) or not self._read_record(text):
                 rest.append(line)
             elif before:
-                if _ROUTINE.match(before.partition(MARKER)[2]):
+                if (torn := before.partition(MARKER)[2]) and _ROUTINE.match(torn):
                     self.out.reject("torn_line")
                 rest.append(before)
         return rest

@@ -137,7 +137,7 @@ def _attention(text: str, call: Call) -> Problem:
 
 
 def _elementwise(text: str, call: Call) -> Problem:
-    """One shape in, the same or a resampled one out."""
+    """The destination has the shape of the source, or a pooled or resampled one."""
     text = text.removeprefix("x")
     if text[0].isdigit():
         dims = _dims(text)

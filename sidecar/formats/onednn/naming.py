@@ -31,7 +31,7 @@ class Primitive:
         self._variant = _variant(call)
 
     def kernel(self, text: str) -> Kernel:
-        """A shape that cannot be read costs the sizes, never the timing."""
+        """If the problem cannot be read, the kernel has no sizes but is still timed."""
         call, names, tensors = self.call, self._names, self._tensors
         if call.runtime == "onednn_graph":
             return _partition(names, call)

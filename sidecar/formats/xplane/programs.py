@@ -32,7 +32,7 @@ def look_up(
     programs = {program for program, _ in wanted}
     found = {}
     for plane in planes if wanted else ():
-        # A damaged program costs its names and none of its timings.
+        # If a program is damaged, its instructions keep their timings and go without node names.
         with suppress(wire.Damaged, DecodeError):
             for program, extent in _instructions(file, plane, programs):
                 instruction = schema.Instruction.FromString(extent.read(file))
