@@ -1,0 +1,74 @@
+"""`opwatch run`: a command behind the relay, with a daemon beside it or a folder that keeps its timings."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from sidecar.errors import UserError
+from sidecar.formats.registry import report_markers
+from sidecar.probe.spool import Spool
+from sidecar.relay import child, supervisor
+from sidecar.relay.pump import Pump
+
+LIVE_BYTES = 256 << 20
+RECORDED_BYTES = 4 << 30
+VERBOSE_VARIABLES = ("ONEDNN_VERBOSE", "DNNL_VERBOSE", "MKLDNN_VERBOSE", "MKL_VERBOSE")
+_PR_SET_PDEATHSIG = 1
+
+
+def run(
+    command: Sequence[str], record: str | None, daemon_flags: Sequence[str], max_bytes: int | None
+) -> None:
+    environment = supervisor.original_environment(Path("/proc/self/environ").read_bytes())
+    with _recording(record) if record else _daemon(daemon_flags) as folder:
+        spool = Spool(folder, "relay", max_bytes or (RECORDED_BYTES if record else LIVE_BYTES))
+        # A terminal stays the command's own, unless timing lines would flood it.
+        relayed = not os.isatty(1) or any(os.environ.get(name) for name in VERBOSE_VARIABLES)
+        pump = Pump(spool, report_markers()) if relayed else None
+        status = supervisor.supervise(command, environment, spool, pump, lambda: _die_with_us(signal.SIGKILL))
+    if record and spool.dropped:
+        click.echo(f"opwatch: {spool.dropped:,} timings did not fit on the disk or in --max-bytes", err=True)
+    child.exit_like(status)
+
+
+@contextmanager
+def _recording(folder: str) -> Iterator[str]:
+    try:
+        os.makedirs(folder, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UserError(f"--record: cannot write to {folder}: {error.strerror}") from None
+    yield os.path.abspath(folder)
+
+
+@contextmanager
+def _daemon(flags: Sequence[str]) -> Iterator[str]:
+    """The command runs on, whatever becomes of the daemon."""
+    with tempfile.TemporaryDirectory(prefix="opwatch-run-", ignore_cleanup_errors=True) as folder:
+        serve = ["serve", folder, "--reclaim", "--no-passthrough", "--state", f"--state-dir={folder}/.state"]
+        daemon = subprocess.Popen(
+            [sys.executable, "-P", "-m", "sidecar", *serve, *flags],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            env={"OPWATCH_LAST_SCRAPE_SECONDS": "0", **os.environ},
+            start_new_session=True,  # Ctrl-C is for the command
+            preexec_fn=lambda: _die_with_us(signal.SIGINT),
+        )
+        try:
+            yield folder
+        finally:
+            daemon.terminate()
+            daemon.wait()
+
+
+def _die_with_us(number: int) -> None:
+    """SIGKILL is the one signal that cannot be passed on."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number, 0, 0, 0)

@@ -1,0 +1,93 @@
+"""Tells the timing lines of oneDNN, MKL and SameDiff from the application's output, without parsing them.
+
+In doubt, text is the application's: a timing line in its log is a nuisance, and a lost log line is a fault.
+"""
+
+import re
+from collections.abc import Iterator
+from enum import Flag
+
+MAX_TIMING_BYTES = 64 << 10
+
+_MARKERS = (
+    b"onednn_verbose,",
+    b"onednn_graph_verbose,",
+    b"dnnl_verbose,",
+    b"mkldnn_verbose,",
+    b"MKL_VERBOSE ",
+)
+# What may stand between a marker and the operation: a format version, a timestamp and a component.
+_ONEDNN = (
+    rb"(?:onednn|onednn_graph|dnnl|mkldnn)_verbose,(?:v\d++,)?+(?:\d[\d.,e+]*+(?<=,))?+"
+    rb"(?:primitive,|graph,|ukernel,|common,)?+"
+)
+_TIMED = rb"(?:exec|create|compile)(?::\w*(?:hit|miss|blob))?+,"
+_ROUTINE = rb"MKL_VERBOSE [\w:\[\]<>]++\("
+_TIMING = b"|".join(
+    (
+        rb"%b(?:%b.*,\d[\d.e+-]*+\r?|info,.*+)\n" % (_ONEDNN, _TIMED),
+        rb"%b.*\) \w.*+\n|MKL_VERBOSE (?:oneMKL|Intel\(R\) MKL) \d.*+\n" % _ROUTINE,
+        rb'\[?\{"name":"[^"\n]*+","categories":\["Op"\],"ph":"X",.*\},?\r?\n',
+    )
+)
+
+_TIMING_LINES = re.compile(rb"(?:%b)++" % _TIMING)
+_TIMING_START = re.compile(rb"%b(?:%b|info,)|%b" % (_ONEDNN, _TIMED, _ROUTINE))
+_ANY_MARKER = re.compile(rb"_verbose,|MKL_VERBOSE |\"categories\":")
+_PART_OF_MARKER = re.compile(
+    rb"(?:%b)\Z" % b"|".join(marker[:size] for marker in _MARKERS for size in range(1, len(marker)))
+)
+# How a logger's or launcher's prefix ends, as in `[rank0]:` or after a timestamp, and how a quotation starts.
+_PREFIX_END = re.compile(rb"""(?:[]):|="'-]|\dZ|std(?:out|err) F) *\Z""")
+
+
+class To(Flag):
+    OUTPUT = 1
+    TIMINGS = 2
+    BOTH = 3
+
+
+def split(data: bytes, end: int) -> Iterator[tuple[To, int, int]]:
+    """Cut `data[:end]` into pieces, each with where it goes, its start and its end."""
+    position = 0
+    while position < end:
+        if timings := _TIMING_LINES.match(data, position, end):
+            yield To.TIMINGS, position, timings.end()
+            position = timings.end()
+            continue
+        start, line_end = _next_timing(data, position, end)
+        line_start = max(position, data.rfind(b"\n", position, start) + 1)
+        if start < end and _PREFIX_END.search(data, max(line_start, start - 16), start):
+            yield To.OUTPUT, position, start
+            yield To.BOTH, start, line_end
+            position = line_end
+        else:  # a timing may follow text that the application printed without a newline
+            yield To.OUTPUT, position, start
+            position = start
+
+
+def undecided_from(data: bytes) -> int:
+    """Where an end begins that may yet become a timing line. All before it can be split now."""
+    line_start = max(data.rfind(b"\n") + 1, len(data) - MAX_TIMING_BYTES)
+    if (start := _last_marker(data, line_start, len(data))) >= 0:
+        return start
+    part = _PART_OF_MARKER.search(data, max(line_start, len(data) - 24))
+    return part.start() if part else len(data)
+
+
+def starts_a_timing(text: bytes) -> bool:
+    return _TIMING_START.match(text) is not None
+
+
+def _next_timing(data: bytes, position: int, end: int) -> tuple[int, int]:
+    while marker := _ANY_MARKER.search(data, position, end):
+        line_start = max(position, data.rfind(b"\n", position, marker.start()) + 1)
+        position = data.find(b"\n", marker.end(), end) + 1 or end
+        for start in (line_start, _last_marker(data, line_start, position)):
+            if start >= 0 and _TIMING_LINES.match(data, start, position):
+                return start, position
+    return end, end
+
+
+def _last_marker(data: bytes, start: int, end: int) -> int:
+    return max(data.rfind(marker, start, end) for marker in _MARKERS)
