@@ -83,7 +83,6 @@ def serve(config: str | None, paths: tuple[str, ...], labels: tuple[str, ...], *
     A path is a file, folder or glob, and need not exist yet. Flags win over OPWATCH_* variables,
     which win over the configuration file.
     """
-    tuning.import_structlog_lightly()
     from sidecar import config as settings
     from sidecar.daemon import logs
     from sidecar.daemon.loop import Daemon
@@ -94,6 +93,42 @@ def serve(config: str | None, paths: tuple[str, ...], labels: tuple[str, ...], *
     )
     logs.configure(loaded.log_level, loaded.log_format)
     Daemon(loaded).run()
+
+
+@main.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, required=True)
+@click.option(
+    "--record", metavar="DIR", help="Start no daemon. Keep the timings here, for report and compare."
+)
+@_listen
+@click.option("--label", "labels", multiple=True, metavar="NAME=VALUE", help="A label for every series.")
+@click.option("--baseline", metavar="FILE", help="Judge against this file, not against learned times.")
+@click.option(
+    "--max-bytes",
+    type=click.IntRange(1 << 20),
+    metavar="N",
+    help="The disk space that timings may take. Default 256 MiB, or 4 GiB with --record.",
+)
+def run(
+    command: tuple[str, ...],
+    record: str | None,
+    listen: str | None,
+    labels: tuple[str, ...],
+    baseline: str | None,
+    max_bytes: int | None,
+) -> None:
+    """Run COMMAND and watch its ops: opwatch run -- python serve.py
+
+    Timing lines are taken out of its stdout. Its other output, stdin, environment, signals and exit code
+    stay its own.
+    """
+    from sidecar.commands import run as runner
+
+    given = [("listen", listen), ("baseline", baseline), *(("label", label) for label in labels)]
+    flags = [f"--{name}={value}" for name, value in given if value]
+    if record and flags:
+        raise UserError(f"{flags[0].partition('=')[0]} is for the daemon, and --record starts none")
+    runner.run(command, record, flags, max_bytes)
 
 
 @main.command("check-config")
@@ -146,29 +181,38 @@ def baseline(paths: tuple[str, ...], output: str) -> None:
     _write(output, write_baseline(paths))
 
 
-@main.command(context_settings={"show_default": True})
+@main.command()
 @click.argument("old")
 @click.argument("new")
 @click.option("--format", type=_choice("table", "json", "markdown"), default="table")
-@click.option("--threshold", type=Number(1, 1e6), default=1.25, help="The ratio that counts as slower.")
-@click.option("--min-share", type=_fraction, default=0.03, help="Ignore ops with less of the time.")
-@click.option("--min-loss", type=_fraction, help="With no visible cause, the least share of the run to lose.")
-@click.option("--min-overlap", type=_fraction, default=0.5, help="The least of NEW's time to be judged.")
-@click.option("--sigmas", type=Number(0, 100), default=3.0, help="Standard errors a change must pass.")
+@click.option(
+    "--same-work", is_flag=True, help="Both sides did the same job, so more calls are a regression too."
+)
+@click.option(
+    "--threshold",
+    type=Number(1, 1e6),
+    help="The ratio that counts as slower. Default 1.08 for the whole model, and 1.25 for one op.",
+)
+@click.option("--min-share", type=_fraction, help="Ignore a loss below this share of the time. Default 0.03.")
+@click.option("--min-loss", type=_fraction, help="The same, for an op with no visible cause. Default 0.1.")
+@click.option(
+    "--min-overlap", type=_fraction, help="The share of NEW's time that must be judged. Default 0.5."
+)
+@click.option("--sigmas", type=Number(0, 100), help="Standard errors that a loss must exceed. Default 3.")
 @_output
-def compare(old: str, new: str, format: str, output: str, threshold: float, **limits: float) -> None:
-    """Say what got slower, shape by shape. Each side is a recording or a baseline file.
+def compare(old: str, new: str, format: str, output: str, threshold: float | None, **options: Any) -> None:
+    """Say what got slower, and why. Each side is a recording or a baseline file.
 
     Exits 0 for no regression, 1 for a regression, and 2 if it could not compare.
     """
-    from sidecar.analysis import judge as comparison
+    from sidecar.analysis.judge import judge
+    from sidecar.analysis.verdicts import Policy
     from sidecar.commands import compare
 
     _spare_inputs(output, old, new)
-    if limits["min_loss"] is None:
-        limits["min_loss"] = min(0.15, 0.6 * (threshold - 1))
-    thresholds = comparison.Thresholds(threshold, **limits)
-    result = comparison.compare(compare.load_side([old]), compare.load_side([new]), thresholds)
+    options |= {"whole_ratio": threshold, "part_ratio": threshold}
+    policy = Policy(**{name: value for name, value in options.items() if value is not None})
+    result = judge(compare.load_side([old]), compare.load_side([new]), policy)
     _write(output, compare.render(result, format))
     sys.exit(compare.EXIT_CODES[result.verdict])
 
@@ -193,7 +237,6 @@ def timeline(path: str, output: str | None, otlp: str | None) -> None:
 @_listen
 def demo(listen: str | None) -> None:
     """Watch a regression being caught. Replays a healthy recording, then a slower one."""
-    tuning.import_structlog_lightly()
     from sidecar.commands.demo.command import run
 
     run(listen or os.environ.get("OPWATCH_LISTEN") or "127.0.0.1:9810")

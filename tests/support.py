@@ -10,6 +10,7 @@ import time
 import urllib.request
 from pathlib import Path
 
+import msgspec
 from click.testing import CliRunner
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
@@ -17,6 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from sidecar import cli, config
 from sidecar.daemon.engine import Engine
 from sidecar.export.prometheus import SnapshotCollector
+from sidecar.web import api
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
@@ -128,7 +130,7 @@ class Harness:
         self.folder.mkdir(exist_ok=True)
         self.log = self.folder / "v.log"
         self.settings = {"paths": [str(self.folder)], "state_dir": str(folder / "state"), **settings}
-        self.now = 0.0
+        self.now, self.started = 0.0, time.time()
         self.engine = None
 
     def start(self, **settings):
@@ -136,7 +138,7 @@ class Harness:
         self.stop()
         self.settings |= settings
         self.config = config.load(None, {}, self.settings)
-        self.engine = Engine(self.config, clock=lambda: self.now)
+        self.engine = Engine(self.config, clock=lambda: self.now, wall_clock=lambda: self.started + self.now)
         return self
 
     def stop(self):
@@ -158,7 +160,17 @@ class Harness:
         labels = {"": self.config.labels} | {
             source.name: source.labels for source in self.config.all_sources()
         }
-        return Scrape(generate_latest(SnapshotCollector(self.engine.snapshot(), labels)).decode())
+        return Scrape(
+            generate_latest(
+                SnapshotCollector(self.engine.snapshot(), labels, self.config.max_samples)
+            ).decode()
+        )
+
+    def findings(self):
+        """As `/findings` gives them."""
+        self.scrape()
+        found = api.findings(self.engine.rounds.watches.values(), self.started + self.now)
+        return json.loads(msgspec.json.encode(found))
 
 
 def peak_rss_bytes(pid):

@@ -1,50 +1,163 @@
-"""What differs between two runs apart from their times: libraries, threads, caches and reorders."""
+"""Why some kernels lost time, with a sentence of evidence."""
+
+from collections.abc import Sequence
+from itertools import accumulate
 
 from sidecar import units
-from sidecar.store.baseline_file import Baseline, Environment
+from sidecar.analysis.matching import Row
+from sidecar.analysis.verdicts import Cause
+from sidecar.model import runtimes
+from sidecar.model.records import RuntimeInfo
+from sidecar.store.profiles import Profile
+
+MAIN_SHARE = 0.5  # a cause must account for this much of the loss
+STEADY_SHARE = 0.4  # stalls leave the typical execution less than this share of the slowdown
+SHORT_SHARE = 0.25  # the shortest kernels with this share of the time are the likeliest to escape a stall
+MORE_LOAD = 2
+
+_FACTS = {"isa": "instruction set", "version": "library version", "threads": "threads"}
 
 
-def differences(old: Baseline, new: Baseline) -> list[str]:
-    found = [f"{runtime}: only in OLD" for runtime in sorted(old.runtimes.keys() - new.runtimes.keys())]
-    for runtime, now in new.runtimes.items():
-        if (was := old.runtimes.get(runtime)) is None:
-            found.append(f"{runtime}: only in NEW")
-            continue
-        found += [f"{runtime} {fact}" for fact in _changed_facts(was, now)]
-        if now.cache_misses > was.cache_misses + 20 and _miss_rate(now) > 2 * _miss_rate(was):
-            cost = units.seconds(now.compile_seconds)
-            found.append(
-                f"{runtime} kernel cache misses: {was.cache_misses} -> {now.cache_misses}, taking {cost}"
+def explain(rows: Sequence[Row], reference: Profile, current: Profile) -> tuple[Cause, str]:
+    losses = [(row, row.lost_seconds) for row in rows if row.lost_seconds > 0]
+    enough = MAIN_SHARE * sum(lost for _, lost in losses)
+    changes: dict[Cause, dict[str, float]] = {"new_work": {}, "implementation": {}}
+    for row, lost in losses:
+        if change := visible_change(row):
+            texts = changes[change[0]]
+            texts[change[1]] = texts.get(change[1], 0) + lost
+    names = {row.kernel.runtime for row in rows}
+    libraries = differences(reference, current, names, ("isa", "version"))
+    for cause, texts in changes.items():
+        if texts and sum(texts.values()) >= enough:
+            return cause, max(texts, key=texts.__getitem__) + (
+                f". {_banner_text(libraries)}" if libraries else ""
             )
-    old_rate, new_rate = _reorders_per_op(old), _reorders_per_op(new)
-    if new_rate > 1.25 * old_rate + 0.05:
-        found.append(f"new reorders: {old_rate:.2f} -> {new_rate:.2f} for each execution of another op")
+    if threads := differences(reference, current, names, ("threads",)):
+        return "threads", _banner_text(threads)
+    if _is_stalled(rows):
+        typical = f"Executions that nothing holds up take {typical_ratio(rows):.2f} times as long as before"
+        return "stalls", f"{typical}, and the rest is waiting: {_kind_of_stall(reference, current)}"
+    if libraries:
+        return "implementation", _banner_text(libraries)
+    if waiting := _measured_waiting(reference, current):
+        return "stalls", f"The model is held up: {waiting}"
+    return (
+        "unexplained",
+        "The usual execution is slower, and no implementation, library or thread count changed",
+    )
+
+
+def visible_change(row: Row) -> tuple[Cause, str] | None:
+    if row.new_work:
+        return "new_work", row.new_work
+    if row.expected and row.expected.other_type:
+        return "new_work", f"Another data type: {row.expected.other_type} -> {row.kernel.shape}"
+    if row.expected and row.runs_differently:
+        was, now = sorted(set(row.expected.impls)), row.kernel.impl
+        fell_back = runtimes.is_reference(now) and not any(map(runtimes.is_reference, was))
+        what = "Fell back to a reference kernel" if fell_back else "Another implementation"
+        return (
+            "implementation",
+            f"{what}: {' and '.join(impl or 'default' for impl in was[:3])} -> {now or 'default'}",
+        )
+    return None
+
+
+def differences(
+    reference: Profile, current: Profile, names: set[str], facts: Sequence[str] = tuple(_FACTS)
+) -> list[str]:
+    """What these runtimes' banners say on each side, where both say something."""
+    found = []
+    for name in sorted(names):
+        banners = [side.runtimes.get(name, RuntimeInfo(name)) for side in (reference, current)]
+        for fact in facts:
+            was, now = (getattr(banner, fact) for banner in banners)
+            if was and now and was != now:
+                found.append(f"{name} {_FACTS[fact]}: {was} -> {now}")
     return found
 
 
-def runs_differently(old: Baseline, new: Baseline, runtime: str) -> bool:
-    return bool(
-        _changed_facts(old.runtimes.get(runtime, Environment()), new.runtimes.get(runtime, Environment()))
+def typical_ratio(rows: Sequence[Row], quantile: float = 0.25) -> float:
+    """The ratio of each kernel's typical time, at this quantile of the kernels by expected time."""
+    ratios = sorted(
+        (row.times.typical / row.expected.typical, row.expected.mean * row.times.count)
+        for row in rows
+        if row.expected
+    )
+    weights = list(accumulate(weight for _, weight in ratios))
+    return next(
+        (item[0] for item, reached in zip(ratios, weights, strict=True) if reached >= quantile * weights[-1]),
+        1,
     )
 
 
-def _changed_facts(was: Environment, now: Environment) -> list[str]:
-    facts = {
-        "instruction set": (was.isa, now.isa),
-        "threads": (was.threads, now.threads),
-        "library version": (was.version, now.version),
-    }
-    return [f"{name}: {old} -> {new}" for name, (old, new) in facts.items() if old and new and old != new]
-
-
-def _miss_rate(environment: Environment) -> float:
-    return environment.cache_misses / (environment.executions or 1)
-
-
-def _reorders_per_op(side: Baseline) -> float:
-    counts = [
-        (entry.op == "reorder", entry.executions) for entry in side.kernels if entry.runtime == "onednn"
-    ]
-    return sum(count for reorder, count in counts if reorder) / (
-        sum(n for reorder, n in counts if not reorder) or 1
+def load(profile: Profile) -> float | None:
+    """How many cores were busy, where that is known."""
+    usage = profile.usage
+    return (
+        usage.get("cpu_seconds", usage.get("op_seconds", 0)) / wall
+        if (wall := usage.get("wall_seconds"))
+        else None
     )
+
+
+def _banner_text(facts: list[str]) -> str:
+    return "The banner changed: " + "; ".join(facts)
+
+
+def _is_stalled(rows: Sequence[Row]) -> bool:
+    """Stalls hit kernels in proportion to their time. Short ones mostly escape, yet lose as much in all."""
+    known = sorted((row for row in rows if row.expected), key=lambda row: row.expected_mean)
+    weights = list(accumulate(row.expected_mean * row.lasting.count for row in known))
+    if not weights or not weights[-1]:
+        return False
+    excess = sum(row.lost_seconds for row in known) / weights[-1]
+    end = next(index for index, reached in enumerate(weights) if reached >= SHORT_SHARE * weights[-1])
+    short_excess = sum(row.lost_seconds for row in known[: end + 1]) / weights[end]
+    if short_excess >= excess / 2 and typical_ratio(known[: end + 1], 0.5) - 1 < STEADY_SHARE * short_excess:
+        return True
+    # Weighted by loss, so that a few kernels that are steadily slower do not pass for stalls.
+    losers = [row for row in known if row.lost_seconds > 0 and row.expected]
+    steady = sum(
+        min(row.lost_seconds, (row.times.typical - row.expected.typical) * row.lasting.count)
+        for row in losers
+        if row.expected and row.times.count > 1
+    )
+    return steady < STEADY_SHARE * sum(row.lost_seconds for row in losers if row.times.count > 1)
+
+
+def _rates(profile: Profile) -> dict[str, float]:
+    """For each second of CPU time."""
+    cpu = profile.usage.get("cpu_seconds")
+    return {name: value / cpu for name, value in profile.usage.items()} if cpu else {}
+
+
+def _kind_of_stall(reference: Profile, current: Profile) -> str:
+    if not _rates(current):
+        return "look for a CPU quota, a busy neighbour, paging, or more requests at once than there are cores"
+    return _measured_waiting(reference, current) or "it was not for a CPU or a disk, so look for locks"
+
+
+def _measured_waiting(reference: Profile, current: Profile) -> str:
+    """From what the relay notes about the model's processes."""
+    was, now = _rates(reference), _rates(current)
+    throttled, waited, faults = (
+        now.get(name, 0) - was.get(name, 0)
+        for name in ("throttled_seconds", "cpu_wait_seconds", "major_faults")
+    )
+    old_load, new_load = load(reference), load(current)
+    if throttled > 0.05:
+        return (
+            f"a CPU quota throttled it {units.seconds(now['throttled_seconds'])} for each second that it ran"
+        )
+    if was and now and old_load and new_load and new_load > max(1.2, MORE_LOAD * old_load):
+        return f"its own requests compete, with {new_load:.1f} cores busy where {old_load:.1f} were"
+    if waited > 0.05:
+        wait = units.seconds(now["cpu_wait_seconds"])
+        return (
+            f"it waited {wait} for a core for each second that it ran, behind a neighbour or its own threads"
+        )
+    if faults > 50:
+        return f"it read {now['major_faults']:,.0f} pages from disk for each second that it ran"
+    return ""

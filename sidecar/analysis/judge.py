@@ -1,276 +1,159 @@
-"""Judges one baseline against another, shape by shape, and looks for the cause of what changed."""
+"""Decides whether a profile is slower than a reference. The page, the metrics and `compare` all ask here."""
 
-import math
-import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-from typing import Literal, NamedTuple
-
-from msgspec import Struct
-from msgspec.structs import replace
+from collections.abc import Sequence
 
 from sidecar import units
-from sidecar.analysis import causes as environment
-from sidecar.store.baseline_file import Baseline, KernelBaseline
-from sidecar.store.kernel_table import MIN_TICKS, WARM_UP_EXECUTIONS
+from sidecar.analysis import causes, findings
+from sidecar.analysis.expectations import Expectations
+from sidecar.analysis.matching import Row, Tally, view_of
+from sidecar.analysis.scenes import INVISIBLE, Scene, by_op, grouped, scenes_of
+from sidecar.analysis.verdicts import Change, Finding, Policy, Side, Verdict
+from sidecar.store.profiles import Profile
 
-MIN_SAMPLES = 3
-ALL_OPS = "the sum of all ops"
-# New reorders are lost time only if the rest of the work is the same; otherwise they came with new shapes.
-SAME_WORK = 0.9
-# About 3 us for each page of output, as measured in a virtual machine.
-PAGE_FAULT_SECONDS_PER_BYTE = 0.4e-9
-MAX_PAGING_RATIO = 4
-PAGING_IS_PARTIAL_FROM = 4  # page faults hit some of an op's shapes; of this many, not all
-
-_REFERENCE = re.compile(r"(^|[:_+ ])ref($|[:_+ ])")
+MIN_EXECUTIONS = 10  # fewer cannot show a change beyond chance
+FASTER_RATIO = 1.15
+GONE_SHARE = 0.75  # of the reference's time, in ops that no longer show
 
 
-class Thresholds(NamedTuple):
-    ratio: float
-    min_share: float
-    min_loss: float
-    min_overlap: float
-    sigmas: float
+def judge(reference: Profile | Expectations, current: Profile, policy: Policy) -> Verdict:
+    """A caller that judges often against one reference may pass its Expectations, to make them once."""
+    expectations = reference if isinstance(reference, Expectations) else Expectations(reference)
+    scenes = scenes_of(expectations, current, policy)
+    if not scenes:
+        return Verdict(verdict="could not compare", summary="nothing was executed", old=Side(), new=Side())
+    verdict, *others = (_judge_scene(scene, expectations) for scene in scenes)
+    for other in others:  # other views may time the same work, so they add findings and rows, but no time
+        known = {(finding.op, finding.cause) for finding in verdict.findings}
+        verdict.findings += [
+            finding for finding in other.findings if (finding.op, finding.cause) not in known
+        ]
+        verdict.ops += other.ops
+        verdict.kernels += other.kernels
+    for rows in (verdict.findings, verdict.ops, verdict.kernels):
+        rows.sort(key=lambda row: (-row.lost_seconds, row.op))
+    if verdict.findings:
+        verdict.verdict, verdict.summary = "regression", headline(verdict.findings[0])
+    verdict.differences = _differences(scenes[0])
+    return verdict
 
 
-class Change(Struct, kw_only=True):
-    """An op or a kernel. Seconds are for NEW's executions: as they were, and as OLD would have run them."""
-
-    runtime: str
-    device: str
-    op: str
-    kernel: str | None = None
-    verdict: Literal["slower", "unsure", "faster", "same"] = "same"
-    ratio: float = 1
-    lost_seconds: float = 0
-    seconds: float = 0
-    expected_seconds: float = 0
-    noise_seconds: float = 0  # one standard error of lost_seconds
-    sure_lost_seconds: float = 0  # what even the fastest executions lose
-    paging_seconds: float = 0  # how much of the loss fresh memory pages could explain
-    share: float = 0
-    causes: list[str] = []
+def headline(finding: Finding) -> str:
+    where = " in ".join(filter(None, (finding.op, finding.layer or finding.kernel))) or "the model"
+    loss = f"loses {units.seconds(finding.lost_seconds)}"
+    if finding.cause == "new_work" and finding.op:
+        return f"{where} {loss} to new work"
+    return f"{where} takes {finding.ratio:.2f} times as long, and {loss}"
 
 
-class Comparison(Struct, kw_only=True):
-    verdict: Literal["regression", "no regression", "could not compare"]
-    summary: str
-    ratio: float | None
-    overlap: float  # the share of NEW's time that could be judged
-    differences: list[str]
-    ops: list[Change]
-    kernels: list[Change]  # only those that changed
-
-
-def compare(old: Baseline, new: Baseline, thresholds: Thresholds) -> Comparison:
-    before = {entry.id: entry for entry in old.kernels}
-    pairs = [(before[entry.id], entry) for entry in new.kernels if entry.id in before]
-    judged = [(was, now) for was, now in pairs if _can_judge(was, now)]
-    kernels = [_kernel_change(was, now) for was, now in judged]
-    _rule_out_paging(kernels, thresholds)
-    covered = sum(now.seconds for _, now in judged)
-    if reorders := _new_reorders(old, new, pairs):
-        kernels.append(reorders)
-        covered += reorders.seconds
-    unmatched = [entry for entry in new.kernels if entry.id not in before and entry.op != "reorder"]
-    kernels += _new_reference_kernels(old, unmatched)
-    ops = _by_op(kernels)
-    whole = _whole_seconds(new)
-    overlap = min(1, covered / whole) if whole else 0
-    seconds, expected = sum(op.seconds for op in ops), sum(op.expected_seconds for op in ops)
-    # Many small ops can each be trivial, and all be slower.
-    together = _by_op([replace(kernel, op=ALL_OPS) for kernel in kernels])
-    for change in (*ops, *kernels, *together):
-        _judge(change, seconds / overlap if overlap else 0, thresholds)
-        explained = bool(change.causes) or environment.runs_differently(old, new, change.runtime)
-        if change.verdict == "slower" and not _beyond_chance(change, explained, expected, thresholds):
-            change.verdict = "unsure"
-            if change.paging_seconds > change.lost_seconds / 2 and not change.causes:
-                change.causes = ["perhaps page faults on fresh memory"]
-    slower = _slower(ops) or _slower(together) or _slower(kernels)
-    result = Comparison(
-        verdict="regression" if slower else "no regression",
-        summary=_summary(slower, any(op.verdict == "unsure" for op in ops), thresholds),
-        ratio=seconds / expected if expected else None,
-        overlap=overlap,
-        differences=environment.differences(old, new) + _only_in_new(unmatched, whole, thresholds),
-        ops=_by_loss(ops),
-        kernels=_by_loss(kernel for kernel in kernels if kernel.verdict != "same"),
-    )
-    if not judged or overlap < thresholds.min_overlap:
-        result.verdict = "could not compare"
-        result.summary = (
-            f"only {overlap:.0%} of NEW's time can be judged, and {thresholds.min_overlap:.0%} is needed. "
-            f"A kernel needs a known shape, {WARM_UP_EXECUTIONS + MIN_SAMPLES} executions on each side, "
-            "and a few microseconds"
+def _judge_scene(scene: Scene, expectations: Expectations) -> Verdict:
+    verdict, policy = _measure(scene, expectations), scene.policy
+    if not scene.judged or scene.overlap < policy.min_overlap:
+        verdict.summary = (
+            f"only {scene.overlap:.0%} of the time can be judged, and {policy.min_overlap:.0%} is needed. "
+            "The rest is in kernels that print no shape, or are unlike any of the baseline's"
         )
-    return result
-
-
-def _whole_seconds(side: Baseline) -> float:
-    stated = sum(runtime.seconds for runtime in side.runtimes.values())
-    return max(stated, sum(entry.seconds for entry in side.kernels))
-
-
-def _can_judge(was: KernelBaseline, now: KernelBaseline) -> bool:
-    enough = all(side.stdev_seconds is None or side.samples >= MIN_SAMPLES for side in (was, now))
-    # A kernel that was too short for the clock can still be seen to have become long.
-    return enough and max(was.mean_seconds, now.mean_seconds / 5) >= MIN_TICKS * was.tick_seconds
-
-
-def _fastest(entry: KernelBaseline) -> float:
-    return entry.mean_seconds if entry.fastest_seconds is None else entry.fastest_seconds
-
-
-def _kernel_change(was: KernelBaseline, now: KernelBaseline) -> Change:
-    errors = [(side.stdev_seconds or 0) / math.sqrt(side.samples or 1) for side in (was, now)]
-    could_be = min(now.moved_bytes * PAGE_FAULT_SECONDS_PER_BYTE, (MAX_PAGING_RATIO - 1) * was.mean_seconds)
-    paging = max(0, min(now.mean_seconds - was.mean_seconds, could_be))
-    causes = []
-    if was.impl != now.impl:
-        fell_back = _REFERENCE.search(now.impl) and not _REFERENCE.search(was.impl)
-        what = "fell back to a reference kernel" if fell_back else "implementation"
-        causes = [f"{what}: {was.impl or 'default'} -> {now.impl or 'default'}"]
-    return Change(
-        runtime=now.runtime,
-        device=now.device,
-        op=now.op,
-        kernel=now.kernel,
-        seconds=now.mean_seconds * now.executions,
-        expected_seconds=max(was.mean_seconds, was.tick_seconds) * now.executions,
-        noise_seconds=math.hypot(*errors) * now.executions,
-        sure_lost_seconds=(_fastest(now) - _fastest(was)) * now.executions,
-        paging_seconds=paging * now.executions,
-        causes=causes,
+        return verdict
+    steady, doubt = scene.steady_part()
+    least_loss = max(
+        doubt, (policy.whole_ratio - 1) * steady.expected, policy.min_share * scene.expected_seconds
     )
-
-
-def _new_reorders(
-    old: Baseline, new: Baseline, pairs: list[tuple[KernelBaseline, KernelBaseline]]
-) -> Change | None:
-    """Layout conversions that only NEW runs, less those that only OLD ran, scaled to NEW's traffic."""
-    shared = {now.id for _, now in pairs}
-    work = [(was, now) for was, now in pairs if now.op != "reorder"]
-    old_work = sum(was.mean_seconds * was.executions for was, _ in work)
-    all_work = sum(entry.seconds for entry in new.kernels if entry.op != "reorder")
-    added, gone = (
-        [entry for entry in side.kernels if entry.op == "reorder" and entry.id not in shared]
-        for side in (new, old)
-    )
-    if not added or not old_work or sum(now.seconds for _, now in work) < SAME_WORK * all_work:
-        return None
-    traffic = sum(was.mean_seconds * now.executions for was, now in work) / old_work
-    seconds = sum(entry.mean_seconds * entry.executions for entry in added)
-    saved = traffic * sum(entry.mean_seconds * entry.executions for entry in gone)
-    return Change(
-        runtime=added[0].runtime,
-        device=added[0].device,
-        op="reorder",
-        kernel=f"{len(added)} new, such as {added[0].kernel}",
-        seconds=seconds,
-        expected_seconds=min(seconds, saved),
-        causes=["new reorders"] if saved < seconds else [],
-    )
-
-
-def _rule_out_paging(kernels: list[Change], thresholds: Thresholds) -> None:
-    counts = Counter((kernel.runtime, kernel.op) for kernel in kernels)
-    spared = {(k.runtime, k.op) for k in kernels if k.seconds < thresholds.ratio * k.expected_seconds}
-    for kernel in kernels:
-        if counts[op := (kernel.runtime, kernel.op)] >= PAGING_IS_PARTIAL_FROM and op not in spared:
-            kernel.paging_seconds = 0
-
-
-def _new_reference_kernels(old: Baseline, unmatched: list[KernelBaseline]) -> list[Change]:
-    """Another data type makes another kernel. If that one has no optimised code, it is still a fall-back."""
-    usual = {entry.op for entry in old.kernels if _REFERENCE.search(entry.impl)}
-    return [
-        Change(
-            runtime=entry.runtime,
-            device=entry.device,
-            op=entry.op,
-            kernel=entry.kernel,
-            seconds=entry.mean_seconds * entry.executions,
-            causes=[f"a new reference kernel: {entry.impl}"],
+    verdict.findings += findings.slower_parts(scene, whole_is_slower=steady.lost >= least_loss > 0)
+    verdict.detectable_ratio = 1 + least_loss / (steady.expected or scene.expected_seconds or 1)
+    verdict.is_faster = -steady.lost > max(doubt, (1 - 1 / FASTER_RATIO) * steady.expected)
+    if verdict.lost_sight:
+        verdict.summary = (
+            "the ops that took most of the baseline's time no longer show, so their work is unseen"
         )
-        for entry in unmatched
-        if _REFERENCE.search(entry.impl) and entry.op not in usual
-    ]
-
-
-def _only_in_new(unmatched: list[KernelBaseline], whole_seconds: float, thresholds: Thresholds) -> list[str]:
-    groups = defaultdict(list)
-    for entry in sorted(unmatched, key=lambda entry: -entry.seconds):
-        groups[entry.op or entry.runtime].append(entry)
-    return [
-        f"not judged, as OLD lacks them: {len(group)} of {op}'s kernels with {share:.0%} of the time, "
-        f"such as {group[0].kernel}"
-        for op, group in groups.items()
-        if (share := sum(entry.seconds for entry in group) / (whole_seconds or 1)) >= thresholds.min_share
-    ]
-
-
-def _by_op(kernels: list[Change]) -> list[Change]:
-    groups = defaultdict(list)
-    for kernel in sorted(kernels, key=lambda kernel: kernel.expected_seconds - kernel.seconds):
-        groups[kernel.runtime, kernel.device, kernel.op].append(kernel)
-    return [
-        Change(
-            runtime=runtime,
-            device=device,
-            op=op,
-            seconds=sum(kernel.seconds for kernel in group),
-            expected_seconds=sum(kernel.expected_seconds for kernel in group),
-            noise_seconds=math.hypot(*(kernel.noise_seconds for kernel in group)),
-            sure_lost_seconds=sum(kernel.sure_lost_seconds for kernel in group),
-            paging_seconds=sum(kernel.paging_seconds for kernel in group),
-            causes=list(dict.fromkeys(cause for kernel in group for cause in kernel.causes))[:2],
+    elif scene.whole.count < MIN_EXECUTIONS and any(row.times.squares for row in scene.judged):
+        verdict.summary = (
+            f"{scene.whole.count} executions are too few to tell, and {MIN_EXECUTIONS} are needed"
         )
-        for (runtime, device, op), group in groups.items()
-    ]
+    else:
+        verdict.verdict = "no regression"
+        verdict.summary = (
+            f"a slowdown of the whole model would have shown from {verdict.detectable_ratio:.2f} times"
+        )
+    return verdict
 
 
-def _judge(change: Change, whole_seconds: float, thresholds: Thresholds) -> None:
-    change.lost_seconds = change.seconds - change.expected_seconds
-    change.ratio = change.seconds / change.expected_seconds if change.expected_seconds else math.inf
-    change.share = change.seconds / whole_seconds if whole_seconds else 0
-    matters = max(change.seconds, change.expected_seconds) >= thresholds.min_share * whole_seconds
-    if matters and abs(change.lost_seconds) > thresholds.sigmas * change.noise_seconds:
-        if change.ratio >= thresholds.ratio:
-            change.verdict = "slower"
-        elif change.ratio <= 1 / thresholds.ratio:
-            change.verdict = "faster"
+def _measure(scene: Scene, expectations: Expectations) -> Verdict:
+    """All of a verdict that does not depend on how much could be judged."""
+    whole, creation = scene.whole, findings.creation(scene)
+    verdict = Verdict(
+        verdict="could not compare",
+        summary="",
+        overlap=scene.overlap,
+        lost_sight=_has_lost_sight(scene),
+        old=scene.old,
+        new=scene.new,
+        findings=[finding for finding in (creation, findings.more_work(scene)) if finding],
+        ops=[_change(scene, rows) for rows in by_op(scene.judged)],
+    )
+    for rows in grouped(scene.judged, lambda row: (row.kernel.runtime, row.kernel.op, row.kernel.name)):
+        if sum(row.times.seconds for row in rows) >= scene.policy.min_share * scene.new.seconds / 10:
+            change = _change(scene, rows)
+            change.kernel, change.layer = rows[0].kernel.name, rows[0].kernel.layer or None
+            verdict.kernels += [change] * (change.verdict != "same")
+    if whole.expected:
+        # A lone stall on both sides, such as a cold start, is no difference between them.
+        stalls = [
+            scene.reference.times[one].slowest for one in expectations.stalled if view_of(one) == scene.view
+        ]
+        shared = min(sum(stalls), max(0, whole.seconds - whole.expected - whole.lost))
+        extra = creation.lost_seconds if creation else 0
+        verdict.ratio = (whole.seconds + extra) / (whole.expected + shared)
+        verdict.lasting_ratio = whole.lasting_ratio + extra / whole.expected
+        verdict.typical_ratio = causes.typical_ratio(scene.judged)
+    return verdict
 
 
-def _beyond_chance(change: Change, explained: bool, expected_seconds: float, thresholds: Thresholds) -> bool:
-    """Two runs of one program differ by more than the noise within each.
-
-    The allocator decides, per process, which kernels write to fresh pages, and such a kernel can take
-    several times as long throughout. So a change with no visible cause must cost the whole run much,
-    beyond what page faults could explain in kernels that only move data.
-    """
-    if explained:
-        return change.kernel is None or change.lost_seconds >= thresholds.min_share * expected_seconds
-    enough = thresholds.min_loss * expected_seconds
-    sure, likely = (lost - change.paging_seconds for lost in (change.sure_lost_seconds, change.lost_seconds))
-    return sure >= enough or likely >= 4 * enough
+def _has_lost_sight(scene: Scene) -> bool:
+    present = {(row.kernel.runtime, row.kernel.op) for row in scene.rows}
+    gone = sum(
+        times.seconds
+        for kernel, times in scene.reference.times.items()
+        if (kernel.runtime, kernel.op) not in present and view_of(kernel) == scene.view
+    )
+    return gone > GONE_SHARE * scene.old.seconds
 
 
-def _slower(changes: list[Change]) -> list[Change]:
-    return _by_loss(change for change in changes if change.verdict == "slower")
+def _change(scene: Scene, rows: Sequence[Row]) -> Change:
+    tally, kernel, policy = Tally.of(rows), rows[0].kernel, scene.policy
+    change = Change(
+        runtime=kernel.runtime,
+        device=kernel.device,
+        op=kernel.op,
+        ratio=tally.ratio if tally.expected else None,
+        lost_seconds=tally.seconds - tally.expected,
+        calls=tally.count,
+        seconds=tally.seconds,
+        expected_seconds=tally.expected,
+        share=tally.seconds / scene.new.seconds if scene.new.seconds else 0,
+    )
+    if max(tally.seconds, tally.expected) < policy.min_share * scene.new.seconds:
+        return change
+    if tally.lasting_ratio >= policy.part_ratio:
+        change.verdict = "slower" if scene.is_slower(rows) else "unsure"
+        cause, evidence = scene.explain(rows)
+        change.causes = [cause if cause in INVISIBLE else evidence.partition(". ")[0]]
+        if cause in INVISIBLE and all(row.may_be_paging for row in rows):
+            change.causes = ["perhaps page faults on fresh memory"]
+    elif tally.ratio <= 1 / policy.part_ratio:
+        change.verdict = "faster"
+    return change
 
 
-def _by_loss(changes: Iterable[Change]) -> list[Change]:
-    return sorted(changes, key=lambda change: -change.lost_seconds)
-
-
-def _summary(slower: list[Change], unsure: bool, thresholds: Thresholds) -> str:
-    if unsure and not slower:
-        return "what is unsure has no visible cause, and loses no more than unchanged runs can (--min-loss)"
-    if not slower:
-        return f"nothing that matters takes {thresholds.ratio:g} times as long, shape by shape"
-    worst = slower[0]
-    name = " ".join(filter(None, (worst.op, worst.kernel))) or f"the nodes of {worst.runtime}"
-    how = "is new" if math.isinf(worst.ratio) else f"takes {worst.ratio:.2f} times as long, shape by shape,"
-    return f"{name} {how} and loses {units.seconds(worst.lost_seconds)}"
+def _differences(scene: Scene) -> list[str]:
+    old, new = ({kernel.runtime for kernel in side.times} for side in (scene.reference, scene.current))
+    found = [f"{name}: only in OLD" for name in sorted(old - new)]
+    found += [f"{name}: only in NEW" for name in sorted(new - old)]
+    found += causes.differences(scene.reference, scene.current, old & new)
+    for rows in by_op([row for row in scene.rows if not row.is_judged]):
+        share = sum(row.times.seconds for row in rows) / (scene.new.seconds or 1)
+        if share >= scene.policy.min_share:
+            kernel = max(rows, key=lambda row: row.times.seconds).kernel
+            why = f"OLD has nothing like {kernel.name}" if kernel.name else "its shapes are not known"
+            found.append(
+                f"not judged: {kernel.op or kernel.runtime} with {share:.0%} of the time, since {why}"
+            )
+    return found

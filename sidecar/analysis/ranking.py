@@ -46,12 +46,6 @@ class Row(Struct, kw_only=True):
 class Ranked(Struct):
     row: Row
     buckets: list[int] = []
-    recent_compared: float = 0
-    recent_expected: float = 0
-
-    @property
-    def slowdown(self) -> float | None:
-        return self.recent_compared / self.recent_expected if self.recent_expected else None
 
 
 def device_peaks(totals: Totals, given: Peaks) -> Mapping[tuple[str, str], Peaks]:
@@ -97,8 +91,6 @@ def _order(item: Ranked) -> tuple[float, str]:
 
 def _ops(totals: Totals, by: Grouping) -> Iterable[Ranked]:
     groups: dict[tuple[str | None, ...], Ranked] = {}
-    # An implementation that has stopped running must fade beside the one that took over.
-    newest = {op.key[:2]: op.judged_at for op in sorted(totals.ops, key=lambda op: op.judged_at)}
     for op in totals.ops:
         _, runtime, device, name, impl = op.key
         if not (op.count or op.seconds):
@@ -114,8 +106,6 @@ def _ops(totals: Totals, by: Grouping) -> Iterable[Ranked]:
         if memory := op.recent_memory():
             row.memory_bytes = max(row.memory_bytes or 0, _footprint(memory))
         item.buckets = [a + b for a, b in zip_longest(item.buckets, op.buckets, fillvalue=0)]
-        item.recent_compared += op.recent_compared * op.fade(newest[op.key[:2]])
-        item.recent_expected += op.recent_expected * op.fade(newest[op.key[:2]])
     return groups.values()
 
 
@@ -136,8 +126,6 @@ def _kernels(totals: Totals) -> Iterable[Ranked]:
                 flops=kernel.flops * item.count or None,
                 tensor_bytes=kernel.tensor_bytes * item.count or None,
             ),
-            recent_compared=item.slowdown,
-            recent_expected=1 if item.slowdown else 0,
         )
 
 

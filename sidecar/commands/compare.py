@@ -1,61 +1,53 @@
 """`opwatch compare` and `opwatch baseline`."""
 
-import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 
 import msgspec
 
 from sidecar import units
-from sidecar.analysis.judge import Change, Comparison
+from sidecar.analysis.verdicts import Change, Finding, Verdict
 from sidecar.errors import UserError
 from sidecar.export import tables
 from sidecar.formats.registry import unpacked_head
-from sidecar.pipeline import recording
+from sidecar.pipeline import finished
 from sidecar.store import baseline_file
-from sidecar.store.kernel_table import WARM_UP_EXECUTIONS
+from sidecar.store.profiles import Profile
 
 EXIT_CODES = {"no regression": 0, "regression": 1, "could not compare": 2}
 SHOWN_ROWS = 15
 _TEXT_COLUMNS = {"runtime", "op", "kernel", "verdict", "likely cause"}
 
 
-def load_side(paths: Sequence[str]) -> baseline_file.Baseline:
-    files = recording.expand(paths)
-    with recording.opened(files[0]) if len(files) == 1 else nullcontext() as only:
+def load_side(paths: Sequence[str]) -> Profile:
+    files = [path for parts in finished.expand(paths) for path in parts]
+    with finished.opened(files[0]) if len(files) == 1 else nullcontext() as only:
         if only and baseline_file.is_baseline(unpacked_head(only.peek())):
-            return baseline_file.read(recording.unpacked(only), files[0])
-        store = recording.load(paths, opened_first=only)
-    return baseline_file.from_store(store, store.kernels.totals.values(), store.info.values())
+            return baseline_file.read(finished.unpacked(only), files[0])
+        return finished.load(paths, opened_first=only).take_profile(finished.SOURCE)
 
 
 def write_baseline(paths: Sequence[str]) -> str:
-    found = load_side(paths)
-    if not found.kernels:
-        raise UserError(
-            f"no kernel with a known shape ran more than {WARM_UP_EXECUTIONS} times, as warm-up takes"
-        )
-    text = baseline_file.encode(found).decode()
-    if (left_out := len(found.kernels) - text.count('"mean_seconds":')) > 0:
-        recording.warn(f"left out the {left_out} cheapest kernels, so that the file fits a ConfigMap")
-    return text
+    profile = load_side(paths)
+    if not any(kernel.name for kernel in profile.times):
+        raise UserError("no execution has a known shape or node, so there is nothing to compare others with")
+    content, left_out = baseline_file.encode(profile)
+    if left_out:
+        finished.warn(f"left out the {left_out} cheapest kernels, so that the file fits a ConfigMap")
+    return content.decode()
 
 
-def render(result: Comparison, format: str) -> str:
+def render(result: Verdict, format: str) -> str:
     if format == "json":
         return msgspec.json.format(msgspec.json.encode(result)).decode() + "\n"
     markdown = format == "markdown"
     text, table = (tables.escape_markdown, tables.markdown) if markdown else (str, tables.plain)
     verdict = result.verdict.capitalize()
-    parts = [f"{f'**{verdict}**' if markdown else verdict}: {text(result.summary)}."]
-    if result.ratio is not None:
-        parts.append(
-            f"Overall {result.ratio:.2f} times as long, on the {result.overlap:.0%} of NEW's time judged."
-        )
-    if result.differences:
-        parts.append(
-            "What differs:\n" + "\n" * markdown + "\n".join(f"- {text(item)}" for item in result.differences)
-        )
+    parts = [f"{f'**{verdict}**' if markdown else verdict}: {text(result.summary)}.", _overall(result)]
+    lists = {"Findings": [_finding_text(one) for one in result.findings], "What differs": result.differences}
+    for title, items in lists.items():
+        if items:
+            parts.append(f"{title}:\n" + "\n" * markdown + "\n".join(f"- {text(item)}" for item in items))
     for changes in (result.ops, result.kernels):
         notable = sorted(changes, key=lambda change: (change.verdict == "same", -abs(change.lost_seconds)))
         if shown := sorted(notable[:SHOWN_ROWS], key=lambda change: -change.lost_seconds):
@@ -65,13 +57,31 @@ def render(result: Comparison, format: str) -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def _overall(result: Verdict) -> str:
+    old, new = (f"{side.calls:,} calls in {units.seconds(side.seconds)}" for side in (result.old, result.new))
+    sides = f"OLD made {old}, and NEW {new}."
+    if result.ratio is None or result.verdict == "could not compare":
+        return sides
+    return (
+        f"{sides}\nShape by shape, NEW takes {result.ratio:.2f} times as long, and its typical execution "
+        f"{result.typical_ratio:.2f} times. {result.overlap:.0%} of its time was judged."
+    )
+
+
+def _finding_text(finding: Finding) -> str:
+    where = " in ".join(filter(None, (finding.op, finding.layer))) or "whole model"
+    loss = f"{finding.ratio:.2f}x, {units.seconds(finding.lost_seconds)} lost"
+    return f"{where}: {loss}, cause: {finding.cause}. {finding.evidence}"
+
+
 def _cells(change: Change) -> dict[str, str]:
     return {
         "runtime": change.runtime + ("" if change.device == "cpu" else f" ({change.device})"),
         "op": change.op or units.UNKNOWN,
         "kernel": change.kernel or units.UNKNOWN,
         "verdict": change.verdict,
-        "ratio": "new" if math.isinf(change.ratio) else f"{change.ratio:.2f}x",
+        "ratio": "new" if change.ratio is None else f"{change.ratio:.2f}x",
+        "calls": f"{change.calls:,}",
         "lost": units.seconds(change.lost_seconds),
         "share": units.percent(change.share),
         "likely cause": "; ".join(change.causes) or units.UNKNOWN,

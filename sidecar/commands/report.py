@@ -13,17 +13,18 @@ from sidecar.analysis.ranking import Grouping, Peaks, Row
 from sidecar.export import tables
 from sidecar.model.catalog import CATALOG
 from sidecar.model.records import clean
-from sidecar.pipeline import recording
+from sidecar.pipeline import finished
 from sidecar.store.totals import Totals
 
 # 1, 1.05, 1.1 ... in each decade from 1 ns to a day: quantiles are at most 5% high.
 _STEPS = (*range(100, 200, 5), *range(200, 500, 10), *range(500, 1000, 25))
 FINE_BUCKETS = tuple(float(f"{step}e{power}") for power in range(-11, 3) for step in _STEPS)
+_LOSSES = ("opwatch_rejected", "opwatch_timings_dropped")
 
 
 def render(paths: Sequence[str], format: str, by: Grouping, top: int, peaks: Peaks) -> str:
-    limits = msgspec.structs.replace(recording.LIMITS, buckets=FINE_BUCKETS, max_samples=10_000_000)
-    totals = recording.load(paths, limits).totals()
+    limits = msgspec.structs.replace(finished.LIMITS, buckets=FINE_BUCKETS, max_samples=10_000_000)
+    totals = finished.load(paths, limits).totals()
     if format == "html":
         from sidecar.web import page
 
@@ -44,7 +45,7 @@ def _figures(totals: Totals) -> list[dict[str, str | float]]:
             "value": value,
         }
         for (name, *values), value in totals.figures
-        if "timestamp" not in name
+        if "timestamp" not in name and (name.startswith("inference_") or (name in _LOSSES and value))
     ]
 
 

@@ -14,7 +14,8 @@ import msgspec
 
 from sidecar.errors import UserError
 from sidecar.formats.verbose_calls import Span, Work, spans
-from sidecar.pipeline import recording
+from sidecar.inputs.envelopes import Partials, Unwrapper
+from sidecar.pipeline import finished
 
 MAX_LANES = 256
 # Lines are printed when a call ends, so a later line may have started before the first one.
@@ -56,8 +57,8 @@ class Clock:
 
 def run(path: str, output: str | None, otlp_endpoint: str | None) -> None:
     clock = Clock()
-    with recording.opened(path) as file:
-        lines = chain.from_iterable(block for block, _ in recording.blocks_of_lines(path, file))
+    with finished.opened(path) as file:
+        lines = chain.from_iterable(map(Unwrapper(Partials()).lines, finished.blocks_of_lines(path, file)))
         placed: Iterator[Placed] = map(clock.place, spans(lines))
         if (first := next(placed, None)) is None:
             raise UserError(f"{path}: no oneDNN or MKL executions; other formats have no timeline")
@@ -76,7 +77,7 @@ def run(path: str, output: str | None, otlp_endpoint: str | None) -> None:
             raise UserError(f"{output}: {error.strerror}") from None
     click.echo(f"{clock.count:,} spans", err=True)
     if clock.untimed:
-        recording.warn(
+        finished.warn(
             f"{clock.untimed:,} spans have no timestamp and are laid end to end, so gaps and overlaps are "
             "not real. ONEDNN_VERBOSE_TIMESTAMP=1 adds them to oneDNN's lines"
         )

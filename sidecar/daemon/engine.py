@@ -3,11 +3,12 @@
 Two rules: a snapshot never shows more than is saved, and reclaiming never frees more than is saved.
 """
 
+import errno
 import os
 import re
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from sidecar import __version__
@@ -17,7 +18,9 @@ from sidecar.daemon.pinned import PinnedBaseline
 from sidecar.daemon.state import State, StateFile, default_folder
 from sidecar.inputs import process_memory
 from sidecar.pipeline.ingest import Ingest
-from sidecar.store import baseline_file
+from sidecar.pipeline.reading import Reading
+from sidecar.pipeline.rounds import Rounds
+from sidecar.pipeline.watch import SavedWatch
 from sidecar.store.totals import SeriesKey, Store, Totals
 
 POLL_SECONDS = 0.25
@@ -27,6 +30,8 @@ SAVE_SECONDS = 2
 MAX_SAVE_SECONDS = 30
 RECLAIM_BYTES = 32 << 20  # reclaim early when this much has been read
 CATCH_UP_SECONDS = 0.02  # how long a snapshot waits for unread input
+RESTART_CATCH_UP_SECONDS = 5
+ROUND_SECONDS = 30  # between verdicts, when nobody asks for one
 
 
 class Engine:
@@ -37,29 +42,39 @@ class Engine:
         config: Config,
         wake: Callable[[], None] = lambda: None,
         clock: Callable[[], float] = time.monotonic,
+        wall_clock: Callable[[], float] = time.time,
     ) -> None:
         self._config = config
         self._clock = clock
         self._sources = config.all_sources()
         patterns = [path for source in self._sources for path in source.paths]
         given = os.path.expanduser(config.state_dir)
-        folder = Path(os.path.abspath(given)) if given else default_folder(patterns)
+        folder = Path(os.path.abspath(given)) if given else default_folder(patterns, config.reclaim)
         self.state_file = StateFile(folder) if config.state else None
-        state, first_start = self._load()
-        self.store = Store(config.limits(), state.totals)
+        saved = self.state_file.load() if self.state_file else None
+        state = saved or State()
+        state.totals.keep_sources({source.name for source in self._sources})
+        self.store = Store(config.limits(), state.totals, wall_clock)
+        watches = {source.name: state.watches.get(source.name, SavedWatch()) for source in self._sources}
+        self.rounds = Rounds(self.store, watches, wall_clock)
+        self._reading = Reading(self.store, state.profile_digests, self.rounds)
         own_files = [*StateFile(folder).paths(), os.path.abspath(config.baseline)]
-        self.ingest = Ingest(config, state, self.store, own_files, wake, clock)
-        self._pinned = PinnedBaseline(config.baseline, self.store) if config.baseline else None
+        self.ingest = Ingest(config, state.files, self._reading, self.store, own_files, wake, clock)
+        self._pinned = PinnedBaseline(config.baseline, self.store, self.rounds) if config.baseline else None
         if self.state_file:
             self.store.count("opwatch_state_errors", "load", by=self.state_file.damaged)
             self.store.count("opwatch_state_errors", "save", by=0)
-        self._polled_at = self._saved_at = self._aged_at = clock()
-        self._reclaimer = Reclaimer(self.ingest.files, self.store, clock)
+        self._polled_at = self._saved_at = self._aged_at = self._judged_at = clock()
+        self._reclaimer = Reclaimer(self.ingest, self.store, self._save, clock)
+        self._cpu_by_process: dict[str, float] = {}
+        self._matched_cpu_seconds = 0.0
         self._save_cost = 0.0
         self._read_at_save = self.bytes_read()
         self._scan_wanted = False
-        self._scan(start_at_end=config.start_at_end and first_start)
+        self._scan(start_at_end=config.start_at_end and not saved)
         self.checkpoint()
+        # An earlier run may have been scraped past its last save, if it could not save.
+        self._owed = {file: file.size for file in self.ingest.files.activity if saved and file.lag_bytes}
 
     def want_scan(self) -> None:
         """Safe to call from any thread."""
@@ -75,9 +90,10 @@ class Engine:
         elif now - self._polled_at >= POLL_SECONDS:
             self._polled_at = now
             self.ingest.files.poll()
-        busy = self.ingest.files.read_next()
-        self.ingest.take_profile()
-        if self._save_is_due(now):
+        busy = self.ingest.step()
+        if now - self._judged_at >= ROUND_SECONDS:
+            self.judge()
+        if (not busy and self._reclaimer.empty_logs_without_holes()) or self._save_is_due(now):
             self.checkpoint()
         return busy
 
@@ -92,33 +108,32 @@ class Engine:
         while self.step() and self._clock() < deadline:
             pass
 
+    def judge(self) -> None:
+        """Bring the verdicts up to what has been read."""
+        self._reading.drain()
+        self.rounds.end_all()
+        self._judged_at = self._clock()
+
     def checkpoint(self) -> None:
         started = time.thread_time()
         self._age()
-        state = self.ingest.state()
+        saved = self._save()
         self._saved_at, self._read_at_save = self._clock(), self.bytes_read()
-        if self.state_file is None:
-            return
-        if not self.state_file.save(state):
-            self.store.count("opwatch_state_errors", "save")
-        elif self._config.reclaim and self._reclaimer.free(self.ingest.reclaimable()):
-            self.state_file.save(self.ingest.state())  # the reclaimed bytes are a counter too
+        if self._config.reclaim and (saved or self._input_fills_the_state_disk()) and self._reclaimer.free():
+            self._save()  # the reclaimed bytes are a counter too
         self._save_cost = time.thread_time() - started
 
     def snapshot(self) -> Totals:
         self.catch_up(CATCH_UP_SECONDS)
+        deadline = self._clock() + RESTART_CATCH_UP_SECONDS
+        while self._owes_input() and self._clock() < deadline and self.step():
+            pass
+        self.judge()
         self.checkpoint()
-        snapshot = self.store.snapshot()
-        snapshot.figures += self._gauges().items()
+        # No counter is shown until it is back where it may have been, so that none is seen to fall.
+        snapshot = Totals() if self._owes_input() else self.store.snapshot()
+        snapshot.figures += dict(self._gauges()).items()
         return snapshot
-
-    def baseline(self) -> baseline_file.Baseline:
-        self.checkpoint()
-        if self._pinned and self._pinned.in_force:
-            return self._pinned.in_force
-        return baseline_file.from_store(
-            self.store, self.store.kernels.learned(), self.store.first_info.values()
-        )
 
     def bytes_read(self) -> float:
         return sum(self.store.figures.get(("opwatch_bytes_read", source.name), 0) for source in self._sources)
@@ -130,15 +145,43 @@ class Engine:
         if self.state_file:
             self.state_file.close()
 
-    def _load(self) -> tuple[State, bool]:
-        state = self.state_file.load() if self.state_file else None
-        if state is None or self.state_file is None:
-            return State(), True
-        if not self.state_file.save(state):
-            # An earlier run may have been scraped past these totals, unable to save or remove them.
-            state.totals = Totals()
-        state.totals.keep_sources({source.name for source in self._sources})
-        return state, False
+    def _save(self) -> bool:
+        self.ingest.settle()
+        if self.state_file is None:
+            return False
+        state = State(
+            totals=self.store.totals(),
+            watches={name: watch.saved() for name, watch in self.rounds.watches.items()},
+            files=self.ingest.files.saved(),
+            profile_digests=list(self._reading.digests),
+        )
+        if not (saved := self.state_file.save(state)):
+            self.store.count("opwatch_state_errors", "save")
+        return saved
+
+    def _input_fills_the_state_disk(self) -> bool:
+        """Then only freeing what is counted, ahead of saving it, can ever make room for the state."""
+        error = self.state_file and self.state_file.error
+        if (
+            not self.state_file
+            or not isinstance(error, OSError)
+            or error.errno not in (errno.ENOSPC, errno.EDQUOT)
+        ):
+            return False
+        folder = next(
+            path for path in (self.state_file.folder, *self.state_file.folder.parents) if path.exists()
+        )
+        return any(file.id[0] == folder.stat().st_dev for file in self.ingest.files.activity)
+
+    def _owes_input(self) -> bool:
+        files = self.ingest.files
+        self._owed = {
+            file: size
+            for file, size in self._owed.items()
+            if (files.is_due(file) and file.position.offset < size)
+            or (file in self.ingest.pickup and self.state_file and self.state_file.error)
+        }
+        return bool(self._owed)
 
     def _scan(self, start_at_end: bool = False) -> None:
         self._scan_wanted = False
@@ -165,25 +208,37 @@ class Engine:
             unsaved > 0 and waited >= max(SAVE_SECONDS, 200 * self._save_cost)
         )
 
-    def _gauges(self) -> dict[SeriesKey, float]:
-        files, kernels = self.ingest.files, self.store.kernels
-        matched, lag = files.matched(), Counter[str]()
-        for file in files.activity:
-            lag[file.source] += file.lag_bytes
-        gauges: dict[SeriesKey, float] = {("opwatch_build_info", __version__): 1}
-        for source in self._sources:
-            gauges["opwatch_files", source.name] = matched[source.name]
-            gauges["opwatch_lag_bytes", source.name] = lag[source.name]
-        if kernels.pinned is None:
-            gauges["opwatch_baseline_kernels", "learned"] = len(kernels.learned())
-        else:
-            gauges["opwatch_baseline_kernels", "pinned"] = len(kernels.pinned)
+    def _gauges(self) -> Iterator[tuple[SeriesKey, float]]:
+        yield ("opwatch_build_info", __version__), 1
+        sizes = Counter[SeriesKey]()
+        for file, activity in self.ingest.files.activity.items():
+            sizes["opwatch_files", file.source] += activity.matched
+            sizes["opwatch_lag_bytes", file.source] += file.lag_bytes
+            sizes["opwatch_disk_bytes", file.source] += activity.disk_bytes
+            if file.refused and file.examined and activity.matched:
+                sizes["opwatch_refused_profile_bytes", file.source] += file.size
+        names = ["opwatch_files", "opwatch_lag_bytes", "opwatch_disk_bytes", "opwatch_refused_profile_bytes"]
+        if self.ingest.passthrough:
+            names.append("opwatch_passthrough_lag_bytes")
+            for source, lag in self.ingest.passthrough.lag():
+                sizes["opwatch_passthrough_lag_bytes", source] += lag
+        yield from (
+            ((name, source.name), sizes[name, source.name]) for name in names for source in self._sources
+        )
+        yield from self.rounds.gauges()
         if self._pinned:
-            gauges["opwatch_baseline_file_usable",] = self._pinned.usable
+            yield ("opwatch_baseline_file_usable",), self._pinned.usable
         if self._config.process_pattern:
-            memory = process_memory.measure(re.compile(self._config.process_pattern))
-            gauges["opwatch_processes_matched",] = memory.processes
-            if memory.processes:
-                gauges["inference_process_resident_bytes",] = memory.resident_bytes
-                gauges["inference_process_resident_peak_bytes",] = memory.peak_bytes
-        return gauges
+            yield from self._matched_processes()
+
+    def _matched_processes(self) -> Iterator[tuple[SeriesKey, float]]:
+        found, before = process_memory.measure(re.compile(self._config.process_pattern)), self._cpu_by_process
+        self._matched_cpu_seconds += sum(
+            max(0, used - before.get(pid, used)) for pid, used in found.cpu_seconds.items()
+        )
+        self._cpu_by_process = found.cpu_seconds
+        yield ("opwatch_processes_matched",), found.processes
+        if found.processes:
+            yield ("inference_process_resident_bytes", ""), found.resident_bytes
+            yield ("inference_process_resident_peak_bytes", ""), found.peak_bytes
+            yield ("inference_process_cpu_seconds", ""), self._matched_cpu_seconds

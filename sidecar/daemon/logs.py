@@ -1,17 +1,22 @@
 """Structured logs on stderr: JSON in a container, readable on a terminal, and never a flood."""
 
 import atexit
+import os
+import select
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
+from queue import Full, Queue
+from threading import Thread
 
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
 from sidecar.errors import printable
-from sidecar.inputs.passthrough import Passthrough
 
+MAX_WAITING_MESSAGES = 1000
 WINDOW_SECONDS = 60
 PER_WINDOW = 10  # of one kind of message; the same message in every detail appears once
 
@@ -41,11 +46,24 @@ class _Stderr:
     """A closed or blocked stderr must not stop the daemon."""
 
     def __init__(self) -> None:
-        self._output = Passthrough(2)
-        atexit.register(self._output.flush, timeout=1)
+        self._messages: Queue[str | None] = Queue(MAX_WAITING_MESSAGES)
+        self._writer = Thread(target=self._write_all, name="log", daemon=True)
+        self._writer.start()
+        atexit.register(self._finish)
 
-    def msg(self, message: str) -> None:
-        self._output.offer(f"{message}\n".encode(errors="replace"))
+    def msg(self, message: str | None) -> None:
+        with suppress(Full):
+            self._messages.put_nowait(message)
+
+    def _write_all(self) -> None:
+        for message in iter(self._messages.get, None):
+            with suppress(OSError):
+                select.select([], [2], [])
+                os.write(2, f"{message}\n".encode(errors="replace"))
+
+    def _finish(self) -> None:
+        self.msg(None)
+        self._writer.join(1)
 
     debug = info = warning = error = exception = msg
 

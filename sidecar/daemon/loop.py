@@ -4,9 +4,9 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
@@ -14,10 +14,11 @@ import structlog
 
 from sidecar import __version__
 from sidecar.config import Config
-from sidecar.daemon.engine import POLL_SECONDS, Engine
+from sidecar.daemon.engine import CATCH_UP_SECONDS, POLL_SECONDS, Engine
+from sidecar.daemon.scrapers import Client, Scrapers
 from sidecar.inputs.discovery import root_of
 from sidecar.inputs.watcher import Watcher
-from sidecar.store.baseline_file import Baseline
+from sidecar.pipeline.rounds import Rounds
 from sidecar.store.totals import Totals
 from sidecar.web.routes import Routes
 from sidecar.web.server import Server, Tls
@@ -38,12 +39,12 @@ class Daemon:
         self._requests: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._stop_signal = 0
         self._alive_at = time.monotonic()
-        self._scraped_bytes = 0.0  # how much input the latest delivered scrape covered
+        self._scrapers = Scrapers()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
         labels = {"": config.labels} | {source.name: source.labels for source in self._sources}
         tls = Tls(config.tls_cert, config.tls_key, config.tls_client_ca) if config.tls_cert else None
-        routes = Routes(self, labels, notice)
+        routes = Routes(self, labels, config.max_samples, notice)
         self._server = Server(config.address(), routes.answer, tls, config.client_timeout_seconds)
         self._engine = Engine(config, wake=self._wake)
         self._watcher = Watcher(self._on_folder_change) if config.watch else None
@@ -55,9 +56,8 @@ class Daemon:
         self._work_until(lambda: bool(self._stop_signal))
         if self._stop_signal == signal.SIGTERM:
             self._finish()
+        self._engine.judge()
         self._engine.checkpoint()
-        if self._engine.ingest.passthrough:
-            self._engine.ingest.passthrough.flush(timeout=1)
         self._engine.close()
         log.info("stopped")
 
@@ -69,16 +69,22 @@ class Daemon:
     def snapshot(self) -> Totals:
         return self._ask(self._engine.snapshot)
 
-    def baseline(self) -> Baseline:
-        return self._ask(self._engine.baseline)
-
-    @contextmanager
-    def scrape(self) -> Iterator[Totals]:
-        """The scrape counts as delivered when the block ends without an error."""
+    def scrape(self, client: Client) -> tuple[Totals, Callable[[], None]]:
         snapshot, covered = self._ask(lambda: (self._engine.snapshot(), self._engine.bytes_read()))
-        yield snapshot
-        self._scraped_bytes = covered
-        self._wake()
+
+        def delivered() -> None:
+            self._scrapers.note(client, covered)
+            self._wake()
+
+        return snapshot, delivered
+
+    def ask_rounds(self, question: Callable[[Rounds], T]) -> T:
+        def answer() -> T:
+            self._engine.catch_up(CATCH_UP_SECONDS)
+            self._engine.judge()
+            return question(self._engine.rounds)
+
+        return self._ask(answer)
 
     def _ask(self, function: Callable[[], T]) -> T:
         answer: Future[T] = Future()
@@ -130,15 +136,15 @@ class Daemon:
             self._watcher.watch(root_of(path) for source in self._sources for path in source.paths)
 
     def _finish(self) -> None:
-        """Read to the end, save, and stay for one more scrape if there is anything new for it."""
-        engine, config = self._engine, self._config
+        """Read to the end, save, and stay until each regular scraper has seen all of it."""
+        engine, config, stopped_at = self._engine, self._config, time.monotonic()
         engine.catch_up(0, scan=True)
         self._work_until(lambda: not engine.ingest.busy, config.drain_seconds)
         engine.checkpoint()
-        read = engine.bytes_read()
-        if self._scraped_bytes < read and config.last_scrape_seconds:
-            log.info("waiting for a last scrape", at_most_seconds=config.last_scrape_seconds)
-            self._work_until(lambda: self._scraped_bytes >= read, config.last_scrape_seconds)
+        read, seconds = engine.bytes_read(), config.last_scrape_seconds
+        if seconds and not self._scrapers.all_served(read, stopped_at, seconds):
+            log.info("waiting for a last scrape", at_most_seconds=seconds)
+            self._work_until(lambda: self._scrapers.all_served(read, stopped_at, seconds), seconds)
 
     def _announce(self) -> None:
         state_file, matched = self._engine.state_file, self._engine.ingest.files.matched()

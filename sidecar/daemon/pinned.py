@@ -5,6 +5,7 @@ import os
 import structlog
 
 from sidecar.errors import UserError
+from sidecar.pipeline.rounds import Rounds
 from sidecar.store import baseline_file
 from sidecar.store.totals import Store
 
@@ -12,11 +13,11 @@ log = structlog.get_logger()
 
 
 class PinnedBaseline:
-    def __init__(self, path: str, store: Store) -> None:
-        self.in_force: baseline_file.Baseline | None = None
+    def __init__(self, path: str, store: Store, rounds: Rounds) -> None:
         self.usable = False
         self._path = path
         self._store = store
+        self._rounds = rounds
         self._seen: tuple[int, ...] | None = None
         store.count("opwatch_baseline_errors", by=0)
 
@@ -31,12 +32,12 @@ class PinnedBaseline:
             return
         self._seen, self.usable = seen, False
         try:
-            self.in_force = baseline_file.load(self._path)
+            baseline = baseline_file.load(self._path)
         except UserError as error:
-            kept = "the previous one" if self.in_force else "learned baselines"
+            kept = "the previous one" if self._rounds.pinned else "learned baselines"
             log.error(f"cannot use the baseline file; going on with {kept}", cause=error)
             self._store.count("opwatch_baseline_errors")
             return
         self.usable = True
-        self._store.kernels.pinned = {entry.id: entry.mean_seconds for entry in self.in_force.kernels}
-        log.info("baseline pinned", file=self._path, kernels=len(self.in_force.kernels))
+        self._rounds.pin(baseline)
+        log.info("baseline pinned", file=self._path, kernels=len(baseline.times))

@@ -3,7 +3,9 @@
 import fcntl
 import hashlib
 import os
-from collections.abc import Iterable
+import time
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,12 +13,18 @@ import msgspec
 import structlog
 from msgspec import Struct, field
 
+from sidecar.analysis import learning
 from sidecar.errors import UserError
+from sidecar.inputs import discovery
 from sidecar.inputs.files import SavedFiles
 from sidecar.model.catalog import CATALOG
-from sidecar.store.totals import Totals
+from sidecar.model.records import RuntimeInfo
+from sidecar.pipeline.watch import SavedWatch
+from sidecar.store import version1
+from sidecar.store.profiles import PackedProfile, Profile
+from sidecar.store.totals import Limits, Totals
 
-VERSION = 1
+VERSION = 2
 
 log = structlog.get_logger()
 
@@ -24,6 +32,7 @@ log = structlog.get_logger()
 class State(Struct, kw_only=True):
     version: int = VERSION
     totals: Totals = field(default_factory=Totals)
+    watches: dict[str, SavedWatch] = {}
     files: SavedFiles = field(default_factory=SavedFiles)
     profile_digests: list[str] = []
 
@@ -32,10 +41,37 @@ class _Version(Struct):
     version: int
 
 
-def default_folder(patterns: Iterable[str]) -> Path:
-    """Keyed by the sources, so that daemons on different logs never share one."""
+class _OnlyFiles(Struct):
+    files: SavedFiles
+
+
+def default_folder(patterns: Sequence[str], follow_files: bool) -> Path:
+    """Keyed by the paths, so that daemons on different logs never share one.
+
+    Reclaimed input cannot be read again. With `follow_files`, the state that last read one of the files goes
+    on, even if a path has been added or removed since.
+    """
     key = hashlib.sha256(b"\0".join(map(os.fsencode, sorted(patterns)))).hexdigest()[:16]
-    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "opwatch", key)
+    root = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "opwatch")
+    if follow_files:
+        paths = {os.fsencode(found.path) for pattern in patterns for found in discovery.expand(pattern)}
+        with suppress(OSError):
+            for state in sorted(root.glob("*/state.json"), key=lambda path: -path.stat().st_mtime_ns):
+                if _has_read(state, paths):
+                    return state.parent
+    return root / key
+
+
+def _has_read(state: Path, paths: set[bytes]) -> bool:
+    file = StateFile(state.parent)
+    try:
+        file.take_lock()
+        saved = msgspec.json.decode(state.read_bytes(), type=_OnlyFiles).files
+    except (OSError, UserError, ValueError, RecursionError):
+        return False
+    finally:
+        file.close()
+    return any(one.path in paths and one.position.offset for one in saved.files)
 
 
 class StateFile:
@@ -43,9 +79,9 @@ class StateFile:
         self.folder = folder
         self.path = folder / "state.json"
         self.damaged = False
+        self.error: OSError | UserError | None = None  # why the last save failed
         self._lock: int | None = None
         self._saved = b""  # digest of what is on disk
-        self._failing = False
 
     def paths(self) -> list[str]:
         return [str(self.path.with_suffix(suffix)) for suffix in (".json", ".tmp", ".unusable")]
@@ -53,7 +89,7 @@ class StateFile:
     def load(self) -> State | None:
         """Raises UserError only if another daemon has the folder."""
         with suppress(OSError):  # saving will report it
-            self._take_lock()
+            self.take_lock()
         try:
             return _decode(self.path.read_bytes())
         except (FileNotFoundError, NotADirectoryError):
@@ -67,6 +103,7 @@ class StateFile:
             return None
 
     def save(self, state: State) -> bool:
+        """If this fails, the last state stays: a restart reads on from there, and catches up."""
         content = msgspec.json.encode(state)
         digest = hashlib.sha256(content).digest()
         if digest == self._saved and self.path.exists():
@@ -74,13 +111,13 @@ class StateFile:
         try:
             self._write(content)
         except (OSError, UserError) as error:
-            if not self._failing:
-                log.warning("cannot save the state; a restart will count from zero", cause=error)
-            self._saved, self._failing = b"", True
-            if isinstance(error, OSError):
-                self._discard()
+            if not self.error:
+                log.warning("cannot save the state; no disk space is reclaimed until that works", cause=error)
+            self._saved, self.error = b"", error
+            with suppress(OSError):
+                self.path.with_suffix(".tmp").unlink()
             return False
-        self._saved, self._failing = digest, False
+        self._saved, self.error = digest, None
         return True
 
     def close(self) -> None:
@@ -88,7 +125,7 @@ class StateFile:
             os.close(self._lock)
             self._lock = None
 
-    def _take_lock(self) -> None:
+    def take_lock(self) -> None:
         if not self.folder.is_dir():
             self.close()
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -104,7 +141,7 @@ class StateFile:
             self._lock = descriptor
 
     def _write(self, content: bytes) -> None:
-        self._take_lock()
+        self.take_lock()
         assert self._lock is not None
         temporary = self.path.with_suffix(".tmp")
         with temporary.open("wb") as file:
@@ -114,21 +151,11 @@ class StateFile:
         temporary.replace(self.path)  # a crash before this leaves the last state whole
         os.fsync(self._lock)
 
-    def _discard(self) -> None:
-        """Scrapes go on, so the last state is now behind them. A counter that steps back reads as a spike."""
-        with suppress(OSError):
-            self.path.with_suffix(".tmp").unlink()
-        try:
-            self.path.unlink()
-        except OSError:
-            with suppress(OSError):
-                os.truncate(self.path, 0)
-
 
 def _decode(content: bytes) -> State:
-    if (version := msgspec.json.decode(content, type=_Version).version) != VERSION:
-        raise ValueError(f"its format version is {version}; this release reads {VERSION}")
-    state = msgspec.json.decode(content, type=State)
+    if (version := msgspec.json.decode(content, type=_Version).version) not in (1, VERSION):
+        raise ValueError(f"its format version is {version}; this release reads up to {VERSION}")
+    state = _from_version_1(content) if version == 1 else msgspec.json.decode(content, type=State)
     totals = state.totals
     if any(len(op.buckets) not in (0, len(totals.buckets) + 1) for op in totals.ops):
         raise ValueError("its histograms do not fit its buckets")
@@ -137,4 +164,33 @@ def _decode(content: bytes) -> State:
         for key, _ in totals.figures
     ):
         raise ValueError("it holds an unknown metric")
+    return state
+
+
+def _from_version_1(content: bytes) -> State:
+    """Its kernel rows held the learned times, and all that had been read had been passed through."""
+    fields = msgspec.json.decode(content)
+    try:
+        kernels = msgspec.convert(fields["totals"].pop("kernels", []), list[version1.StateKernel])
+        banners = msgspec.convert(fields["totals"].pop("first_info", []), list[tuple[str, RuntimeInfo]])
+    except (LookupError, AttributeError, TypeError):
+        raise ValueError("it has no totals") from None
+    state = msgspec.convert(fields | {"version": VERSION}, State)
+    state.totals.kernels = [row.totals(time.time()) for row in kernels]
+    baselines: dict[str, Profile] = defaultdict(Profile)
+    for row in kernels:
+        row.teach(baselines[row.source])
+    for source, banner in banners:
+        baselines[source].runtimes[banner.runtime] = banner
+    for source, baseline in baselines.items():
+        # Version 1 judged a kernel as soon as that one had been learned.
+        learned = (
+            max((times.count for times in baseline.times.values()), default=0) >= Limits().learn_executions
+        )
+        judging = learned or learning.progress(baseline, Limits().learn_executions) >= 1
+        state.watches[source] = SavedWatch("judging" if judging else "learning", PackedProfile.of(baseline))
+    for file in (*state.files.files, *state.files.retired):
+        file.text.passed = file.position.offset
+    for cut in state.files.cuts:
+        cut.text.passed = cut.position.offset
     return state

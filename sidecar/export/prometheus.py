@@ -9,21 +9,43 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from sidecar.model.catalog import CATALOG
+from sidecar.model.runtimes import BENCHMARKS
 from sidecar.store.op_table import OpTotals
 from sidecar.store.totals import SeriesKey, Totals
 
+PROCESS_SAMPLES = 6
+# Most ops have few of these details, so no room is kept for them. At the cap they go, in this order.
+_LEFT_OUT_FIRST = [
+    *(f"inference_report_op_{name}" for name in ("executions", "mean_seconds")),
+    *(f"inference_op_{name}" for name in ("memory_bytes", "phase_seconds", "dma_stall_seconds")),
+    *(name for name in CATALOG if name.startswith(("inference_benchmark_", "inference_allocator_"))),
+    *(
+        f"inference_op_{name}"
+        for name in ("last_seen_timestamp_seconds", "tensor_bytes", "flops", "compiles")
+    ),
+]
+
 
 class SnapshotCollector(Collector):
-    def __init__(self, snapshot: Totals, static_labels: Mapping[str, Mapping[str, str]]) -> None:
+    def __init__(
+        self, snapshot: Totals, static_labels: Mapping[str, Mapping[str, str]], max_samples: int
+    ) -> None:
         """`static_labels` has an entry for each source, and under "" those of the whole daemon."""
         self._snapshot = snapshot
         self._static_labels = static_labels
+        self._max_samples = max_samples
 
     def collect(self) -> Iterator[Metric]:
-        yield self._histograms()
+        yield (histograms := self._histograms())
         series = defaultdict(list)
         for key, value in self._values():
             series[key[0]].append((key[1:], value))
+        excess = (
+            len(histograms.samples) + sum(map(len, series.values())) + PROCESS_SAMPLES - self._max_samples
+        )
+        for name in _LEFT_OUT_FIRST:
+            if excess > 0:
+                excess -= len(series.pop(name, ()))
         for name, spec in CATALOG.items():
             if name in series:
                 family = Metric(name, spec.help, spec.type)
@@ -31,7 +53,11 @@ class SnapshotCollector(Collector):
                 for values, value in series.pop(name):
                     family.add_sample(sample_name, self._labels(spec.labels, values), value)
                 yield family
-        yield from ProcessCollector(registry=None).collect()
+        for family in ProcessCollector(registry=None).collect():
+            family.samples = [
+                sample._replace(labels=dict(self._static_labels[""])) for sample in family.samples
+            ]
+            yield family
 
     def _labels(self, names: tuple[str, ...], values: tuple[str, ...]) -> dict[str, str]:
         labels = {name: value for name, value in zip(names, values, strict=True) if value}
@@ -51,16 +77,15 @@ class SnapshotCollector(Collector):
         return family
 
     def _values(self) -> Iterator[tuple[SeriesKey, float]]:
-        # A benchmark prints no run count, so its gauges are all that can be said.
-        ops = [op for op in self._snapshot.ops if op.key[1] != "benchdnn"]
+        ops = [op for op in self._snapshot.ops if op.key[1] not in BENCHMARKS]
         for op in ops:
             for (name, *extra), value in _op_values(op):
                 yield (name, *op.key, *extra), value
         yield from _report_values(ops)
         for totals in self._snapshot.kernels:
-            if totals.kernel.runtime != "benchdnn":
-                yield ("inference_kernel_executions", totals.source, *totals.id), totals.count
-                yield ("inference_kernel_seconds", totals.source, *totals.id), totals.seconds
+            if totals.kernel.runtime not in BENCHMARKS:
+                yield ("inference_kernel_executions", *totals.key), totals.count
+                yield ("inference_kernel_seconds", *totals.key), totals.seconds
         for source, info in self._snapshot.info:
             yield ("inference_runtime_info", source, info.runtime, info.version, info.isa, info.threads), 1
         yield from self._snapshot.figures
@@ -77,7 +102,7 @@ def _op_values(op: OpTotals) -> Iterator[tuple[SeriesKey, float]]:
         yield ("inference_op_tensor_bytes",), op.tensor_bytes
     for kind, size in op.recent_memory().items():
         yield ("inference_op_memory_bytes", kind), size
-    if op.expected:
+    if op.expected or op.compared:
         yield ("inference_op_compared_seconds",), op.compared
         yield ("inference_op_expected_seconds",), op.expected
     for cache, count in op.compiles.items():

@@ -16,6 +16,7 @@ GZIP_MAGIC = b"\x1f\x8b"
 class TextFormat(NamedTuple):
     reader: str
     markers: tuple[bytes, ...]  # a stream gets this reader once any of them has appeared in it
+    in_stdout: bool = True  # False if the relay takes its lines out of the command's output
 
     def load(self) -> type[LineReader]:
         reader: type[LineReader] = resolve_name(f"sidecar.formats.{self.reader}")
@@ -32,12 +33,13 @@ class ProfileFormat(NamedTuple):
         return reader
 
 
-ONEDNN = TextFormat("onednn.primitive_log:OnednnReader", (b"_verbose,",))
-MKL = TextFormat("mkl:MklReader", (b"MKL_VERBOSE ",))
+ONEDNN = TextFormat("onednn.primitive_log:OnednnReader", (b"_verbose,",), in_stdout=False)
+MKL = TextFormat("mkl:MklReader", (b"MKL_VERBOSE ",), in_stdout=False)
 # Each reader sees what those above it have left, so the busiest come first.
 TEXT_FORMATS = (
     ONEDNN,
     MKL,
+    TextFormat("notes:NoteReader", (b"opwatch_note ",), in_stdout=False),
     TextFormat("nd4j.samediff:SameDiffReader", (b'"categories":',)),
     TextFormat("nd4j.graph:GraphProfileReader", (b"Graph profile: ",)),
     TextFormat("nd4j.workspaces:WorkspaceReader", (b"Workspace statistics:", b"Workspace name: Allocated")),
@@ -95,6 +97,11 @@ _ARCHIVES = {
 # A byte order mark, or ASCII text with a zero in every second byte.
 _UTF16 = re.compile(rb"\xff\xfe|\xfe\xff|\0?(?:[\t-~]\0){8}")
 _UTF32_MARKS = (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)
+
+
+def report_markers() -> list[bytes]:
+    """Of the formats that the relay cannot take out of a stream line by line, and must copy."""
+    return [marker for format in TEXT_FORMATS if format.in_stdout for marker in format.markers]
 
 
 def profile_format(head: bytes) -> ProfileFormat | None:

@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -27,10 +27,12 @@ class Cut(msgspec.Struct):
     position: tail.Position
     text: TextState
     noticed_ns: int
+    source: str = ""
 
 
 def record_cut(cuts: list[Cut], file: TrackedFile) -> None:
-    cuts[:] = [*cuts[1 - MAX_CUTS :], Cut(file.id, file.path, file.position, file.text, time.time_ns())]
+    cuts.append(Cut(file.id, file.path, file.position, file.text, time.time_ns(), file.source))
+    del cuts[:-MAX_CUTS]
 
 
 def resume(file: TrackedFile, descriptor: int, cuts: list[Cut]) -> bool:
@@ -51,11 +53,17 @@ def resume(file: TrackedFile, descriptor: int, cuts: list[Cut]) -> bool:
             and tail.same_head(descriptor, cut.position)
         ):
             file.position = tail.at_end(descriptor)  # we had read further than the copy got
+            file.text.passed = min(cut.text.passed, file.position.offset)
         else:
             continue
         cuts.remove(cut)
         return True
     return False
+
+
+def abandoned(cuts: list[Cut]) -> Iterator[Cut]:
+    """Cuts whose copy would have turned up by now."""
+    return (cut for cut in cuts if time.time_ns() - cut.noticed_ns > 2 * CUT_WAIT_SECONDS * 1e9)
 
 
 def cut_may_follow(descriptor: int, waited_seconds: float) -> bool:

@@ -4,10 +4,14 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Container, Iterator
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
+from sidecar.probe.spool import SEGMENT_NAME
+
 MAX_FOLDER_DEPTH = 16
+COPY_SECONDS = 2
 
 FileId = tuple[int, int]
 
@@ -28,6 +32,33 @@ def original_of(path: str) -> str | None:
     """`v.log` for `v.log.1` or `v.log-20270102`."""
     folder, name = os.path.split(path)
     return os.path.join(folder, match[1]) if (match := _ROTATED.fullmatch(name)) else None
+
+
+def rotations(files: Iterable[Found]) -> list[list[Found]]:
+    """The parts of each log, oldest first. Numbered names alone may be several workers' logs."""
+    groups = defaultdict(list)
+    for found in files:
+        groups[original_of(found.path) or found.path].append(found)
+    logs = []
+    for name, parts in groups.items():
+        if any(part.path == name or SEGMENT_NAME.fullmatch(os.path.basename(part.path)) for part in parts):
+            logs.append(_oldest_first(name, parts) if len(parts) > 1 else parts)
+        else:
+            logs += [[part] for part in parts]
+    return logs
+
+
+def _oldest_first(name: str, parts: list[Found]) -> list[Found]:
+    """Files that were copied together have lost their times, and only their names tell the order."""
+    times = [part.status.st_mtime for part in parts if part.path != name]
+    has_times = max(times) - min(times) > COPY_SECONDS
+
+    def age(part: Found) -> tuple[bool, float, int, str]:
+        suffix = part.path[len(name) + 1 :]
+        number = int(suffix) if suffix.isdecimal() and len(suffix) <= 4 else 0  # `v.log.2` precedes `v.log.1`
+        return part.path == name, part.status.st_mtime * has_times, -number, suffix
+
+    return sorted(parts, key=age)
 
 
 def root_of(pattern: str) -> str:

@@ -2,7 +2,6 @@
 
 import io
 import re
-from collections import defaultdict, deque
 from typing import Literal
 
 import msgspec
@@ -60,17 +59,9 @@ class Partials(msgspec.Struct, omit_defaults=True):
 
 
 class Unwrapper:
-    def __init__(self, partials: Partials, keep_times: bool = False) -> None:
+    def __init__(self, partials: Partials) -> None:
         self.partials = partials
         self.overlong_lines = 0
-        self._keep_times = keep_times
-        self._timed: dict[bytes, deque[bytes]] = defaultdict(deque)
-
-    def as_printed(self, line: bytes) -> bytes:
-        """For pass-through. A time with no stream after it may be the application's own, and is put back."""
-        if originals := self._timed.get(line):
-            return originals.popleft()
-        return line if line.endswith(b"\n") else line + b"\n"
 
     def lines(self, block: bytes) -> list[bytes]:
         """Split a block of whole lines. Each line returned ends in a newline."""
@@ -101,8 +92,6 @@ class Unwrapper:
                 if prefix[2]:
                     text = text[:-2] if text.endswith(b"\r\n") else text[:-1]
                 elif not pieces or not prefix[1]:
-                    if self._keep_times and not prefix[1]:
-                        self._timed[text].append(line)
                     texts.append(text)
                     continue
                 texts.append(self._join(prefix[1].decode(), text))

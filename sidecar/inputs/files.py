@@ -5,12 +5,13 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import Literal, Protocol
 
 import structlog
 from msgspec import Struct, field
 
-from sidecar.inputs import copies, discovery, tail
+from sidecar.inputs import copies, discovery, reclaim, tail
 from sidecar.inputs.discovery import FileId, Found, file_id
 from sidecar.inputs.envelopes import Partials
 from sidecar.inputs.handles import Handles
@@ -18,7 +19,6 @@ from sidecar.inputs.tracked import Kind, Signature, TextState, TrackedFile, sign
 
 MAX_FILES = 20_000
 MAX_RETIRED = 256
-HEAD_BYTES = 16_384
 MAX_WAITED_BYTES = 64 << 20  # of a rotated file, before its successor is read too
 # How long a file that no pattern names any more must be silent before it is closed.
 DELETED_GRACE_SECONDS = 5
@@ -27,15 +27,23 @@ MOVED_GRACE_SECONDS = 30
 ALWAYS_POLLED = 32
 RECENT_SECONDS = 10
 
-Event = Literal["bytes_read", "bytes_lost", "file_errors", "truncations", "line_too_long"]
+Event = Literal["bytes_read", "bytes_lost", "file_errors", "profiles_lost", "truncations", "line_too_long"]
 
 log = structlog.get_logger()
 
 
 class Listener(Protocol):
+    """Is told what a FileSet finds."""
+
     def classify(self, name: str, head: bytes) -> Kind: ...
     def on_lines(self, file: TrackedFile, block: bytes) -> None: ...
+    def on_read(self, file: TrackedFile) -> None:
+        """A file that is no profile was looked at. It may have grown by less than a line."""
+
     def on_profile(self, file: TrackedFile) -> None: ...
+    def needs(self, file: TrackedFile) -> bool:
+        """Whether a file that was deleted or moved away must be kept open a while longer."""
+
     def on_pause(self, file: TrackedFile) -> None:
         """Bring `file.text` up to date and let go of the file: it may go on under another name."""
 
@@ -53,6 +61,7 @@ class SavedFiles(Struct):
 class Activity(Struct, gc=False):
     changed_at: float
     seen: Signature | None = None
+    disk_bytes: int = 0
     matched: bool = True
     failing: bool = False
     scan: int = 0  # the one that found it; 0 if that was before this run
@@ -66,6 +75,7 @@ class FileSet:
         patterns: Mapping[str, Sequence[str]],
         saved: SavedFiles,
         listener: Listener,
+        head_bytes: int,
         skip_paths: Iterable[str] = (),
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
@@ -73,6 +83,7 @@ class FileSet:
         self.activity: dict[TrackedFile, Activity] = {}
         self._patterns = patterns
         self._listener = listener
+        self._head_bytes = head_bytes  # how much of a file the listener needs to classify it
         self._skip_paths = set(skip_paths)
         self._clock = clock
         self._since_ns = saved.since_ns
@@ -81,7 +92,7 @@ class FileSet:
         self._due: dict[TrackedFile, None] = {}  # an ordered set: files take turns
         self._recent: set[TrackedFile] = set()
         self._scans = 0
-        self._cuts = saved.cuts
+        self.cuts = saved.cuts
         self._originals: copies.Originals | None = None  # made when needed, and good until the next scan
         self._dangling: set[str] = set()
         self._own_output = _own_output()
@@ -95,10 +106,11 @@ class FileSet:
     def busy(self) -> bool:
         return bool(self._due)
 
+    def is_due(self, file: TrackedFile) -> bool:
+        return file in self._due
+
     def saved(self) -> SavedFiles:
-        return SavedFiles(
-            self._since_ns, list(self._files.values()), list(self._retired.values()), self._cuts
-        )
+        return SavedFiles(self._since_ns, list(self._files.values()), list(self._retired.values()), self.cuts)
 
     def matched(self) -> Counter[str]:
         return Counter(file.source for file, activity in self.activity.items() if activity.matched)
@@ -108,23 +120,32 @@ class FileSet:
         now = self._clock()
         found = dict(self._discover())
         holders = {file.path: file for file in self._files.values()}
+        new, earlier_parts = self._new_in_order(found)
         self._originals, self._scans = None, self._scans + 1
         for file, activity in list(self.activity.items()):
             activity.failing = False
             if file.id in found:
-                file.source, (path, status) = found.pop(file.id)
+                file.source, (path, status) = found[file.id]
                 file.path, activity.matched = os.fsencode(path), True
                 self._note(file, status, now)
             else:
                 self._follow_unmatched(file, now)
-        for id, (source, entry) in found.items():
+        for id in new:
+            source, entry = found[id]
             if len(self._files) >= MAX_FILES:
                 log.warning("too many files; the rest wait until some are removed", limit=MAX_FILES)
                 self._listener.on_event(source, "file_errors", 1)
                 break
             file = self._retired.pop(id, TrackedFile(source, b"", id))
             file.source, file.path = source, os.fsencode(entry.path)
-            self._adopt(file, entry.status, holders.get(file.path), start_at_end)
+            earlier = self._files.get(earlier_parts[id]) if id in earlier_parts else None
+            if not (earlier and self.activity[earlier].scan == self._scans):
+                earlier = holders.get(file.path) or earlier
+            self._adopt(file, entry.status, earlier, start_at_end)
+
+    def forget(self, file: TrackedFile) -> None:
+        """Let go of a file that we have removed ourselves."""
+        self._release(file, may_return=False)
 
     def poll(self) -> None:
         """Look for growth, without listing any folder."""
@@ -153,6 +174,19 @@ class FileSet:
         except OSError as error:
             self.fail(file, error)
         return True
+
+    def _new_in_order(
+        self, found: Mapping[FileId, tuple[str, Found]]
+    ) -> tuple[list[FileId], dict[FileId, FileId]]:
+        """The files not yet tracked, and for each part of a rotated log the part before it."""
+        if found.keys() <= self._files.keys():
+            return [], {}
+        logs = [
+            [file_id(part.status) for part in parts]
+            for parts in discovery.rotations(entry for _, entry in found.values())
+        ]
+        new = [id for parts in logs for id in parts if id not in self._files]
+        return new, {later: earlier for parts in logs for earlier, later in pairwise(parts)}
 
     def _discover(self) -> Iterator[tuple[FileId, tuple[str, Found]]]:
         """A file that several patterns name belongs to the first."""
@@ -189,6 +223,7 @@ class FileSet:
             descriptor = self._open(file)
             if start_at_end:
                 file.position, file.examined = tail.at_end(descriptor), signature(status)
+                file.text.passed = file.position.offset
         except OSError as error:
             self.fail(file, error)
         else:
@@ -202,7 +237,7 @@ class FileSet:
         self._originals = self._originals or copies.Originals(self._files.values())
         twins = [other for other in self._originals.of(file) if self._starts_alike(file, other)]
         descriptor = self._open(file)
-        if not copies.resume(file, descriptor, self._cuts) and twins:
+        if not copies.resume(file, descriptor, self.cuts) and twins:
             if activity.waiting_since is None:
                 activity.waiting_since = self._clock()
             if copies.cut_may_follow(descriptor, self._clock() - activity.waiting_since):
@@ -234,6 +269,7 @@ class FileSet:
         old = predecessor.text
         if old.held and tail.continues(descriptor, predecessor.position):
             file.position = predecessor.position  # replaced by itself with one more report
+            file.text.passed = old.passed
         file.text.held, file.text.partials = old.held, old.partials
         old.held, old.partials = [], Partials(old.partials.wrapped)
 
@@ -252,12 +288,14 @@ class FileSet:
             return
         self._note(file, status, now)
         grace = MOVED_GRACE_SECONDS if status.st_nlink else DELETED_GRACE_SECONDS
-        if file not in self._due and now - activity.changed_at >= grace:
+        if file not in self._due and now - activity.changed_at >= grace and not self._listener.needs(file):
             self._release(file, may_return=status.st_nlink > 0)
 
     def _release(self, file: TrackedFile, may_return: bool) -> None:
         if file.lag_bytes:
             self._listener.on_event(file.source, "bytes_lost", file.lag_bytes)
+            if file.kind == "profile":
+                self._listener.on_event(file.source, "profiles_lost", 1)
         self._listener.on_end(file)
         self.handles.close(file)
         self._due.pop(file, None)
@@ -270,10 +308,13 @@ class FileSet:
 
     def _note(self, file: TrackedFile, status: os.stat_result, now: float) -> None:
         activity = self.activity[file]
+        activity.disk_bytes = status.st_blocks * 512
         if (seen := signature(status)) != activity.seen:
             activity.seen, activity.changed_at, file.size = seen, now, status.st_size
-            if file.examined != seen:
+            if file.examined and file.examined != seen:
                 file.examined = None
+                if file.kind == "profile":
+                    file.position = tail.Position()
             self._due[file] = None
             self._recent.add(file)
 
@@ -283,18 +324,17 @@ class FileSet:
         if not was_open and (generation := tail.generation(descriptor)) != file.generation:
             if file.generation and generation:  # a new file under a reused inode number
                 self._listener.on_end(file)
-                file.position, file.reclaimed, file.text = tail.Position(), 0, TextState()
+                file.position, file.text = tail.Position(), TextState()
             file.generation = generation
         return descriptor
 
     def _read(self, file: TrackedFile) -> bool:
         descriptor = self._open(file)
-        if file.kind != "text" or file.position.offset < HEAD_BYTES:
-            file.kind = self._listener.classify(file.name, os.pread(descriptor, HEAD_BYTES, 0))
+        if file.kind != "text" or file.position.offset < self._head_bytes:
+            self._classify(file, descriptor)
+            if file.kind == "ignored":
+                self._listener.on_read(file)
             if file.kind != "text":
-                file.position = tail.Position()
-                if file.kind == "profile" and not file.examined:
-                    self._listener.on_profile(file)
                 return False
         if not file.position.offset:
             predecessor = self.activity[file].predecessor
@@ -305,7 +345,8 @@ class FileSet:
                 return False
         result = tail.read(self._open(file), file.position)
         if result is None:
-            self._restart(file)
+            if not reclaim.follow_shrinking(file, self._open(file)):
+                self._restart(file)
             return True
         block, position = result
         self._listener.on_event(file.source, "bytes_read", position.offset - file.position.offset)
@@ -314,15 +355,31 @@ class FileSet:
             self._listener.on_event(file.source, "line_too_long", 1)
         if block.lines:
             self._listener.on_lines(file, block.lines)
+        self._listener.on_read(file)
         return block.more
+
+    def _classify(self, file: TrackedFile, descriptor: int) -> None:
+        """A waiting profile's position is its end, to tell more of the same from another profile."""
+        if file.kind != "text":
+            if file.position.offset and not file.examined and not tail.continues(descriptor, file.position):
+                log.warning("profile was overwritten before it could be read", file=file.name)
+                self._listener.on_event(file.source, "profiles_lost", 1)
+                self._listener.on_event(file.source, "bytes_lost", file.position.offset)
+            file.position = tail.Position()
+        file.kind = self._listener.classify(file.name, os.pread(descriptor, self._head_bytes, 0))
+        if file.kind != "text":
+            file.position = tail.Position()
+        if file.kind == "profile" and not file.examined:
+            file.position = tail.at_end(descriptor)
+            self._listener.on_profile(file)
 
     def _restart(self, file: TrackedFile) -> None:
         log.info("file was truncated or rewritten; reading it from the start", file=file.name)
         self._listener.on_event(file.source, "truncations", 1)
         self._listener.on_pause(file)
-        copies.record_cut(self._cuts, file)
+        copies.record_cut(self.cuts, file)
         # Running totals outlive the file's content; a part of a line does not.
-        file.position, file.reclaimed, file.text = tail.Position(), 0, TextState(held=file.text.held)
+        file.position, file.text = tail.Position(), TextState(held=file.text.held)
         self._due[file] = None
 
     def fail(self, file: TrackedFile, error: OSError) -> None:

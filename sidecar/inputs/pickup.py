@@ -52,6 +52,9 @@ class Pickup:
     def busy(self) -> bool:
         return bool(self._waiting)
 
+    def __contains__(self, file: TrackedFile) -> bool:
+        return file in self._waiting
+
     def offer(self, file: TrackedFile) -> None:
         self._waiting.setdefault(file, None)
 
@@ -73,6 +76,7 @@ class Pickup:
             return None
         del self._waiting[job.file]
         job.file.examined = job.seen
+        job.file.refused = code != 0
         self._files.handles.close(job.file)
         if code == 0:
             return Outcome(job.file, None, output, "")

@@ -1,4 +1,4 @@
-"""Resident memory of the inference processes, from /proc. Their arguments never leave this module."""
+"""Memory and CPU time of the inference processes, from /proc. Their arguments never leave this module."""
 
 import os
 import re
@@ -12,12 +12,14 @@ class ProcessMemory(NamedTuple):
     processes: int
     resident_bytes: int
     peak_bytes: int
+    cpu_seconds: dict[str, float]  # by process ID
 
 
 def measure(pattern: re.Pattern[str]) -> ProcessMemory:
     """Sums over the processes whose command line holds the pattern."""
     ours = _command_line(Path("/proc/self"))
     processes = resident = peak = 0
+    cpu_seconds = {}
     for folder in Path("/proc").glob("[0-9]*"):
         try:
             command = _command_line(folder)
@@ -25,13 +27,15 @@ def measure(pattern: re.Pattern[str]) -> ProcessMemory:
             if not pattern.search(command) or _is_ours(command, ours) or folder.name == str(os.getpid()):
                 continue
             sizes = dict(_SIZES.findall((folder / "status").read_bytes()))
+            ticks = (folder / "stat").read_bytes().rpartition(b")")[2].split()[11:13]
         except OSError:
             continue  # it has just ended
         if sizes:
             processes += 1
+            cpu_seconds[folder.name] = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
             resident += int(sizes[b"RSS"]) * 1024
             peak += int(sizes[b"HWM"]) * 1024
-    return ProcessMemory(processes, resident, peak)
+    return ProcessMemory(processes, resident, peak, cpu_seconds)
 
 
 def _command_line(folder: Path) -> str:

@@ -10,6 +10,7 @@ import fcntl
 import os
 import stat
 import sys
+from contextlib import suppress
 from typing import NamedTuple
 from zlib import crc32
 
@@ -71,6 +72,17 @@ def at_end(descriptor: int) -> Position:
     return Position(size, crc32(head), crc32(mark), skipping=mark[-1:] not in (b"", b"\n"))
 
 
+def next_data(descriptor: int, offset: int) -> int:
+    """The offset itself, or the end of the hole that it lies in."""
+    try:
+        return os.lseek(descriptor, offset, os.SEEK_DATA)
+    except OSError:  # nothing but hole up to the end, unless the file has just grown
+        size = os.fstat(descriptor).st_size
+        with suppress(OSError):
+            return os.lseek(descriptor, offset, os.SEEK_DATA)
+        return max(offset, size)
+
+
 def read(descriptor: int, position: Position) -> tuple[Block, Position] | None:
     """The next whole lines and the position after them, or None if the file was emptied or rewritten."""
     data = _read_from(descriptor, position, BLOCK_BYTES)
@@ -112,8 +124,5 @@ def _skip_hole(descriptor: int, position: Position, data: bytes, full: bool) -> 
     if not full:
         return Block(), position
     position = _advance(position, data, len(data))
-    try:
-        offset = os.lseek(descriptor, position.offset, os.SEEK_DATA)
-    except OSError:  # nothing but hole up to the end
-        offset = max(position.offset, os.fstat(descriptor).st_size)
+    offset = next_data(descriptor, position.offset)
     return Block(more=True), Position(offset, position.head_checksum, position.mark_checksum)

@@ -8,6 +8,7 @@ RUNTIME = ("source", "runtime")
 DEVICE = (*RUNTIME, "device")
 PROBLEM = (*OP, "problem")
 SOURCE = ("source",)
+FINDING = (*SOURCE, "op", "cause")
 
 
 class Spec(NamedTuple):
@@ -33,7 +34,9 @@ CATALOG = {
     "inference_op_tensor_bytes": _counter(OP, "Bytes of input and output tensors."),
     "inference_op_memory_bytes": _gauge((*OP, "kind"), "Largest recent footprint of one execution."),
     "inference_op_last_seen_timestamp_seconds": _gauge(OP, "When the op was last read."),
-    "inference_op_compared_seconds": _counter(OP, "Time of the executions that have a baseline."),
+    "inference_op_compared_seconds": _counter(
+        OP, "Time of the executions that were judged, stalls included."
+    ),
     "inference_op_expected_seconds": _counter(OP, "Time that the baseline predicts for those executions."),
     "inference_op_compiles": _counter((*OP, "cache"), "Kernel creations."),
     "inference_op_compile_seconds": _counter(OP, "Time spent creating kernels."),
@@ -41,6 +44,13 @@ CATALOG = {
     "inference_op_dma_stall_seconds": _counter((*DEVICE, "op"), "Time stalled on DMA."),
     "inference_kernel_executions": _counter(KERNEL, "Executions of one of the costliest shapes or nodes."),
     "inference_kernel_seconds": _counter(KERNEL, "Self time of one of the costliest shapes or nodes."),
+    "inference_finding_ratio": _gauge(FINDING, "A present finding: time over expected time."),
+    "inference_finding_lost_share": _gauge(
+        FINDING, "Its lost time, as a share of the model's expected time."
+    ),
+    "inference_finding_info": _gauge((*FINDING, "layer", "evidence"), "Its layer and its first evidence."),
+    "inference_slowdown_ratio": _gauge((*SOURCE, "kind"), "The last minutes: time over expected time."),
+    "inference_judged_ratio": _gauge(SOURCE, "The last minutes: the share of the time that was judged."),
     "inference_runs": _counter(RUNTIME, "Whole model runs."),
     "inference_run_seconds": _counter(RUNTIME, "Time of whole model runs."),
     "inference_idle_seconds": _counter(DEVICE, "Profiled time in which no op ran."),
@@ -50,8 +60,13 @@ CATALOG = {
     "inference_allocator_fragmentation_ratio": _gauge((*RUNTIME, "allocator"), "Fragmentation at the peak."),
     "inference_device_peak_flops_per_second": _gauge(DEVICE, "Highest FLOP rate of one device."),
     "inference_device_peak_bytes_per_second": _gauge(DEVICE, "Highest memory bandwidth of one device."),
-    "inference_process_resident_bytes": _gauge((), "Resident memory of the inference processes."),
-    "inference_process_resident_peak_bytes": _gauge((), "Sum of their peaks of resident memory."),
+    "inference_process_wall_seconds": _counter(SOURCE, "Time for which the inference processes have run."),
+    "inference_process_cpu_seconds": _counter(SOURCE, "CPU time of the inference processes."),
+    "inference_process_cpu_wait_seconds": _counter(SOURCE, "Time that their threads waited for a CPU."),
+    "inference_process_throttled_seconds": _counter(SOURCE, "Time that a CPU quota held their cgroup up."),
+    "inference_process_major_faults": _counter(SOURCE, "Pages that they had to read from disk."),
+    "inference_process_resident_bytes": _gauge(SOURCE, "Resident memory of the inference processes."),
+    "inference_process_resident_peak_bytes": _gauge(SOURCE, "Sum of their peaks of resident memory."),
     "inference_report_timestamp_seconds": _gauge(RUNTIME, "When the latest report or profile was read."),
     "inference_report_slowdown_ratio": _gauge(RUNTIME, "Latest report: time over expected time."),
     "inference_report_op_executions": _gauge(OP, "Latest report: executions."),
@@ -72,20 +87,27 @@ CATALOG = {
     "opwatch_build_info": _gauge(("version",), "Version of opwatch."),
     "opwatch_files": _gauge(SOURCE, "Files matched."),
     "opwatch_lag_bytes": _gauge(SOURCE, "Bytes written but not yet read."),
+    "opwatch_disk_bytes": _gauge(SOURCE, "Disk space that the matched files take."),
+    "opwatch_refused_profile_bytes": _gauge(SOURCE, "Size of the refused profiles that are still there."),
+    "opwatch_passthrough_lag_bytes": _gauge(SOURCE, "Bytes that wait on disk for stdout to take them."),
     "opwatch_last_record_timestamp_seconds": _gauge(SOURCE, "When a record was last read; 0 for never."),
     "opwatch_bytes_read": _counter(SOURCE, "Bytes read."),
     "opwatch_bytes_lost": _counter(SOURCE, "Bytes that were unread or unfinished when their file went away."),
+    "opwatch_timings_dropped": _counter(SOURCE, "Timings that the relay dropped at a full folder."),
     "opwatch_lines_read": _counter(SOURCE, "Lines read."),
     "opwatch_lines_matched": _counter(SOURCE, "Lines that belong to a known format."),
     "opwatch_profiles_read": _counter(SOURCE, "Profile files counted."),
     "opwatch_profiles_duplicate": _counter(SOURCE, "Profile files left out as copies of a counted one."),
+    "opwatch_profiles_lost": _counter(SOURCE, "Profile files overwritten or removed before they were read."),
     "opwatch_rejected": _counter((*SOURCE, "reason"), "Lines, events, reports or files that were skipped."),
     "opwatch_truncations": _counter(SOURCE, "Files found emptied or rewritten."),
     "opwatch_file_errors": _counter(SOURCE, "Failures to open or read a file."),
     "opwatch_series_overflow": _counter(SOURCE, "Executions and figures that came after the series cap."),
     "opwatch_bytes_reclaimed": _counter(SOURCE, "Bytes of input freed."),
     "opwatch_reclaim_errors": _counter(SOURCE, "Failures to free input."),
-    "opwatch_passthrough_dropped_bytes": _counter(SOURCE, "Application output dropped at a blocked stdout."),
+    "opwatch_passthrough_dropped_bytes": _counter(
+        SOURCE, "Bytes truncated or removed before their turn to pass."
+    ),
     "opwatch_state_errors": _counter(("operation",), "Failures to load or save the state."),
     "opwatch_baseline_errors": _counter((), "Pinned baseline files that could not be used."),
     "opwatch_baseline_file_usable": _gauge((), "1 if the pinned file, as it is now, is in force."),

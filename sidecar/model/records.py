@@ -1,5 +1,6 @@
 """What formats produce and the store consumes."""
 
+import re
 import zlib
 from typing import Literal
 
@@ -43,6 +44,13 @@ Quantity = Literal[
     "idle_seconds",
     "op_dma_stall_seconds",
     "op_phase_seconds",
+    "process_cpu_seconds",
+    "process_cpu_wait_seconds",
+    "process_major_faults",
+    "process_resident_bytes",
+    "process_resident_peak_bytes",
+    "process_throttled_seconds",
+    "process_wall_seconds",
     "report_construction_seconds",
     "report_memory_bytes",
     "report_run_mean_seconds",
@@ -60,7 +68,12 @@ def clean(name: str, max_chars: int = MAX_NAME_CHARS) -> str:
     return name
 
 
-class Kernel(Struct, frozen=True, gc=False, array_like=True):
+def repeated_layer(layer: str) -> str:
+    """`layer.*.ffn.lin1` for `layer.3.ffn.lin1`, so that repeated blocks can be seen together."""
+    return re.sub(r"(?:^|(?<=[./_]))\d+(?=[./])|(?<=[./])\d+$", "*", layer)
+
+
+class Kernel(Struct, frozen=True, gc=False, array_like=True, cache_hash=True):
     """What ran. Sizes are for one execution; empty or zero means unknown.
 
     The state file holds the fields by position: new ones go last, with a default.
@@ -149,7 +162,13 @@ class Rejected(Struct, tag=True):
     count: int = 1
 
 
-Entry = Executions | Means | Compiles | Figure | RuntimeInfo | Rejected
+class Dropped(Struct, tag=True):
+    """Timings that the relay could not write."""
+
+    count: int
+
+
+Entry = Executions | Means | Compiles | Figure | RuntimeInfo | Rejected | Dropped
 
 
 class Report(Struct, tag=True):

@@ -29,6 +29,11 @@ def only_moves_data(kernel: Kernel) -> bool:
     return kernel.runtime in LIBRARIES and kernel.device == "cpu" and kernel.op in DATA_MOVING_OPS
 
 
+def repeats_nodes(kernel: Kernel) -> bool:
+    """PPL.nn reports the same time twice: by node, and by op type with no name."""
+    return kernel.runtime == "pplnn" and not kernel.name
+
+
 def view_of(runtime: str) -> str:
     """Runtimes with the same view see different parts of a model. Other views may time the same work."""
     return "libraries" if runtime in LIBRARIES else runtime

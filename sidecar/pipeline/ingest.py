@@ -1,100 +1,140 @@
-"""Wires files to formats, and formats to the store."""
+"""Reads the files that the daemon follows, as they grow."""
 
+import os
+import re
 from collections.abc import Callable, Iterable
 from typing import get_args
 
 import structlog
 
 from sidecar.config import Config
-from sidecar.daemon.state import State
 from sidecar.formats import registry
-from sidecar.formats.sink import MAX_CACHE_BYTES, Sink
-from sidecar.formats.text import TextReader
-from sidecar.inputs import reclaim
-from sidecar.inputs.envelopes import Unwrapper
-from sidecar.inputs.files import Event, FileSet
+from sidecar.inputs.discovery import original_of
+from sidecar.inputs.files import Event, FileSet, SavedFiles
 from sidecar.inputs.passthrough import Passthrough
 from sidecar.inputs.pickup import Outcome, Pickup
 from sidecar.inputs.tracked import Kind, TrackedFile
 from sidecar.model.catalog import CATALOG, SOURCE
 from sidecar.model.records import Reason
 from sidecar.pipeline import profile_child
+from sidecar.pipeline.reading import OURS_FROM_LINES, Reading
+from sidecar.relay import splitting
 from sidecar.store.totals import Store
 
-MAX_PROFILE_DIGESTS = 2048
-OURS_FROM_LINES = 10  # a file with fewer known lines may only be quoting one
+RECALLED_BYTES = 4 << 20
 HINT_AFTER_LINES = 10
 HINT = (
-    "file holds nothing that opwatch knows. Set ONEDNN_VERBOSE=1 and MKL_VERBOSE=1 for the "
-    "model and append its stdout here; docs/runtimes.md has the other runtimes"
+    "no line is an op timing. For PyTorch or TensorFlow, set ONEDNN_VERBOSE=1 and MKL_VERBOSE=1 for the "
+    "model; docs/runtimes.md has the other runtimes"
 )
+
+_LOG_NAME = re.compile(r"(\.log|\.out|stdout|stderr)$")
 
 log = structlog.get_logger()
 
 
 class Ingest:
-    """Hears from a FileSet. Only the thread that owns the store may call it."""
+    """The listener of a FileSet. Only the thread that owns the store may call it."""
 
     def __init__(
         self,
         config: Config,
-        state: State,
+        saved: SavedFiles,
+        reading: Reading,
         store: Store,
         skip_paths: Iterable[str],
         wake: Callable[[], None],
         clock: Callable[[], float],
     ) -> None:
-        patterns = {source.name: source.paths for source in config.all_sources()}
-        self.files = FileSet(patterns, state.files, self, skip_paths, clock)
+        self._patterns = {source.name: source.paths for source in config.all_sources()}
+        self.files = FileSet(self._patterns, saved, self, registry.HEAD_BYTES, skip_paths, clock)
         command = profile_child.command(config.profile_max_bytes, config.profile_memory_bytes)
         self.pickup = Pickup(self.files, command, config.profile_timeout_seconds, wake, clock)
-        self.passthrough = Passthrough() if config.passthrough else None
+        self.passthrough = Passthrough(self.files, wake, clock) if config.passthrough else None
+        self._reclaims = config.reclaim
+        self._reading = reading
         self._store = store
-        self._sinks = {source: Sink() for source in patterns}
-        self._readers: dict[TrackedFile, TextReader] = {}
-        self._digests = dict.fromkeys(state.profile_digests)
-        self._unknown_lines: dict[TrackedFile, int] = {}
-        for source in patterns:  # a counter that is born above zero hides its first increase
+        self.unread: dict[TrackedFile, str] = {}  # files that gave nothing, and why
+        for file in self.files.activity:
+            reading.pause(file)
+        for source in self._patterns:  # a counter that is born above zero hides its first increase
             for name, spec in CATALOG.items():
-                if spec.labels == SOURCE and (spec.type == "counter" or "timestamp" in name):
+                is_own = name.startswith("opwatch_") and spec.labels == SOURCE
+                if is_own and (spec.type == "counter" or "timestamp" in name):
                     store.count(name, source, by=0)
             for reason in get_args(Reason):
                 store.count("opwatch_rejected", source, reason, by=0)
 
     @property
     def busy(self) -> bool:
-        return self.files.busy or self.pickup.busy
+        return self.files.busy or self.pickup.busy or bool(self.passthrough and self.passthrough.busy)
+
+    def step(self) -> bool:
+        """Do a small piece of work. False when there is none for now."""
+        busy = self.files.read_next()
+        if outcome := self.pickup.step():
+            self._add_profile(outcome)
+        return bool(self.passthrough and self.passthrough.step()) or busy
+
+    def settle(self) -> None:
+        """Bring the store up to the file positions."""
+        self._reading.settle()
+        if self.passthrough:
+            self.passthrough.collect()
+            for source, lost in self.passthrough.losses():
+                self._store.count("opwatch_passthrough_dropped_bytes", source, by=lost)
+
+    def is_log(self, file: TrackedFile) -> bool:
+        """Whether a file is the model's output, and not a stranger that lies in the same folder."""
+        name = original_of(file.name) or file.name
+        named = name in self._patterns[file.source] or _LOG_NAME.search(name)
+        return file.text.known_lines >= OURS_FROM_LINES or bool(named)
 
     def classify(self, name: str, head: bytes) -> Kind:
         if registry.profile_format(head) or registry.is_named_as_profile(name, head):
             return "profile"
         return "ignored" if registry.is_archive(head) else "text"
 
+    def needs(self, file: TrackedFile) -> bool:
+        return file in self.pickup or bool(self.passthrough and file in self.passthrough)
+
     def on_lines(self, file: TrackedFile, block: bytes) -> None:
         try:
-            self._read_lines(file, block)
+            if file.text.held_on_disk:
+                self._recall(file, file.position.offset - len(block))
+            rest = self._reading.add_lines(file, block)
         except Exception:
             log.exception("a block of lines was skipped after an internal error", file=file.name)
             self._store.count("opwatch_rejected", file.source, "internal_error")
-            self._readers.pop(file, None)
-            file.text.held = []
+            self._reading.discard(file)
+            return
+        if self._reclaims and not self.passthrough and not file.is_segment and not file.text.partials.pieces:
+            for start, end in _counted_ranges(block, rest):
+                file.text.spend(*(file.position.offset - len(block) + offset for offset in (start, end)))
+
+    def on_read(self, file: TrackedFile) -> None:
+        text = file.text
+        self._diagnose(file)
+        if file.kind != "text":
+            return
+        if self.passthrough and not text.passed:
+            text.binary = b"\0" in os.pread(self.files.handles.open(file), registry.HEAD_BYTES, 0)
+        if self.passthrough and not file.is_segment and (not text.binary or self.is_log(file)):
+            self.passthrough.offer(file)
+        elif not self.passthrough:
+            text.passed = file.position.offset
 
     def on_profile(self, file: TrackedFile) -> None:
-        self._readers.pop(file, None)
+        self._reading.discard(file)
         self.pickup.offer(file)
 
     def on_pause(self, file: TrackedFile) -> None:
-        self._unknown_lines.pop(file, None)
-        if reader := self._readers.pop(file, None):
-            file.text.held = reader.held()
+        self.unread.pop(file, None)
+        self._reading.pause(file)
 
     def on_end(self, file: TrackedFile) -> None:
-        if file in self._readers or file.text.held:
-            self._reader(file).finish()
-        self.on_pause(file)
-        if pieces := sum(map(bool, file.text.partials.pieces.values())):
-            self._store.count("opwatch_rejected", file.source, "torn_line", by=pieces)
-        file.text.held, file.text.partials.pieces = [], {}
+        self.unread.pop(file, None)
+        self._reading.finish(file)
 
     def on_event(self, source: str, event: Event, count: int) -> None:
         if event == "line_too_long":
@@ -102,96 +142,50 @@ class Ingest:
         else:
             self._store.count(f"opwatch_{event}", source, by=count)
 
-    def take_profile(self) -> None:
-        if outcome := self.pickup.step():
-            self._add_profile(outcome)
+    def _recall(self, file: TrackedFile, end: int) -> None:
+        size, file.text.held_on_disk = min(end, RECALLED_BYTES), False
+        self._reading.recall(file, os.pread(self.files.handles.open(file), size, end - size).lstrip(b"\0"))
 
-    def state(self) -> State:
-        """Bring the store up to the file positions, and return both."""
-        self._drain()
-        for file, reader in self._readers.items():
-            file.text.held = reader.held()
-        return State(
-            totals=self._store.totals(), files=self.files.saved(), profile_digests=list(self._digests)
-        )
-
-    def reclaimable(self) -> list[TrackedFile]:
-        """A stranger's file that a pattern happens to match is left alone, unless it was passed through."""
-        return [
-            file
-            for file in self.files.activity
-            if (
-                file.kind == "profile" and file.examined and file.digest and self.files.activity[file].matched
-            )
-            or (
-                reclaim.punchable_bytes(file)
-                and (file.text.known_lines >= OURS_FROM_LINES or self._passes_through(file))
-            )
-        ]
-
-    def _passes_through(self, file: TrackedFile) -> bool:
-        return self.passthrough is not None and (file.text.known_lines > 0 or not file.text.binary)
-
-    def _reader(self, file: TrackedFile) -> TextReader:
-        if file not in self._readers:
-            self._readers[file] = TextReader(self._sinks[file.source])
-            self._readers[file].resume(file.text.held)
-        return self._readers[file]
-
-    def _read_lines(self, file: TrackedFile, block: bytes) -> None:
-        source, text = file.source, file.text
-        unwrapper = Unwrapper(text.partials, keep_times=self.passthrough is not None)
-        lines = unwrapper.lines(block)
-        reader = self._reader(file)
-        rejected = reader.out.rejected_so_far
-        rest = reader.read(lines)
-        matched = max(0, len(lines) - b"".join(rest).count(b"\n"))
-        self._store.count("opwatch_lines_read", source, by=len(lines))
-        self._store.count("opwatch_lines_matched", source, by=matched)
-        self.on_event(source, "line_too_long", unwrapper.overlong_lines)
-        if text.known_lines < OURS_FROM_LINES:
-            text.known_lines += max(0, matched - (reader.out.rejected_so_far - rejected))
-            text.binary |= b"\0" in block
-            self._hint(file, len(lines))
-        if rest and self.passthrough and self._passes_through(file):
-            output = b"".join(map(unwrapper.as_printed, rest))
-            if not self.passthrough.offer(output):
-                self._store.count("opwatch_passthrough_dropped_bytes", source, by=len(output))
-        self._store.add(source, reader.out.collect(len(block)))
-        if sum(box.cache_bytes for box in self._sinks.values()) > MAX_CACHE_BYTES:
-            self._drain()
-            for box in self._sinks.values():
-                box.forget()
-
-    def _drain(self) -> None:
-        for source, box in self._sinks.items():
-            self._store.add(source, box.drain())
-
-    def _hint(self, file: TrackedFile, lines: int) -> None:
-        before = self._unknown_lines.get(file, 0)
-        self._unknown_lines[file] = before + lines
-        if not file.text.known_lines and not file.text.binary and before < HINT_AFTER_LINES <= before + lines:
-            log.warning(HINT, file=file.name)
+    def _diagnose(self, file: TrackedFile) -> None:
+        if file.text.known_lines:
+            self.unread.pop(file, None)
+        elif file not in self.unread and not file.is_segment:
+            head = os.pread(self.files.handles.open(file), registry.HEAD_BYTES, 0)
+            # A compressed rotation was counted under its first name, and JAX's trace repeats its xplane file.
+            if file.kind == "ignored" and (
+                original_of(os.path.splitext(file.name)[0]) or registry.is_second_copy(head)
+            ):
+                return
+            many_lines = head.count(b"\n") >= HINT_AFTER_LINES or file.position.offset >= len(head) > 1000
+            if cause := registry.why_unread(head) or HINT * many_lines:
+                self.unread[file] = cause
+                log.warning("file gives no timings", file=file.name, cause=cause)
 
     def _add_profile(self, outcome: Outcome) -> None:
-        file, source = outcome.file, outcome.file.source
-        counted_before, file.digest = file.digest, ""
+        file = outcome.file
         if outcome.refusal:
             log.warning(
                 "profile refused; it is read again if it changes", file=file.name, cause=outcome.cause
             )
-            self._store.count("opwatch_rejected", source, outcome.refusal)
+            self._store.count("opwatch_rejected", file.source, outcome.refusal)
+            file.digest, self.unread[file] = "", outcome.cause
             return
+        self.unread.pop(file, None)
         header, entries = profile_child.decode(outcome.output)
-        file.digest = f"{source}/{header.digest}"
-        if file.digest == counted_before or file.digest in self._digests:
-            self._store.count("opwatch_profiles_duplicate", source)
-            return
-        self._digests[file.digest] = None
-        if len(self._digests) > MAX_PROFILE_DIGESTS:
-            del self._digests[next(iter(self._digests))]
-        self._drain()  # lines read earlier are no part of this report
-        self._store.add_report(source, header.runtime, entries)
-        self._store.count("opwatch_profiles_read", source)
-        self._store.count("opwatch_bytes_read", source, by=file.size)
-        log.info("profile counted", file=file.name, runtime=header.runtime)
+        if self._reading.add_profile(file, header.runtime, header.digest, entries):
+            log.info("profile counted", file=file.name, runtime=header.runtime)
+
+
+def _counted_ranges(block: bytes, rest: list[bytes]) -> list[tuple[int, int]]:
+    """The parts of a block between the lines that hold other text. None if one of those cannot be found."""
+    ranges, position = [], 0
+    for text in rest:
+        start = position if block.startswith(text, position) else block.find(b"\n" + text, position) + 1
+        end = start + len(text)
+        if start < position or not block.startswith(text, start):
+            return []
+        if not text.endswith(b"\n") and not splitting.starts_a_timing(block[end : end + 100]):
+            return []
+        ranges.append((position, start))
+        position = block.index(b"\n", end - 1) + 1
+    return [(start, end) for start, end in [*ranges, (position, len(block))] if start < end]

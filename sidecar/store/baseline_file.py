@@ -1,71 +1,65 @@
-"""The baseline file: what each kernel normally takes, and how it ran."""
+"""A profile as a file: JSON with a kernel a line, so that it reads and diffs well."""
 
 import io
 import math
-from collections.abc import Iterable
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
 
 from sidecar.errors import UserError
-from sidecar.model.records import RuntimeInfo, clean
-from sidecar.store.kernel_table import KernelId, KernelTotals
-from sidecar.store.totals import Store
+from sidecar.model.records import Kernel, RuntimeInfo, clean
+from sidecar.store import version1
+from sidecar.store.profiles import BOUNDS, Creations, Profile, Times
 
 FORMAT = "opwatch-baseline"
-VERSION = 1
-MAX_WRITTEN_BYTES = 900_000  # a ConfigMap holds 1 MiB
+VERSION = 2
+CONFIGMAP_BYTES = 900_000  # a ConfigMap holds 1 MiB
 MAX_READ_BYTES = 8 << 20
 
+Amount = Annotated[float, Meta(ge=0, le=1e30)]
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 
 
-class KernelBaseline(Struct, omit_defaults=True):
+class _Entry(Struct, omit_defaults=True, kw_only=True):
     runtime: str
     device: str
     op: str
-    kernel: str
-    mean_seconds: Seconds
-    samples: Count = 0  # executions behind the mean: after warm-up, outliers cut down
-    executions: Count = 0  # all that were seen
-    seconds: Seconds = 0  # and their time, untrimmed
-    stdev_seconds: Seconds | None = None  # unknown for reports of means
-    fastest_seconds: Seconds | None = None
-    moved_bytes: Annotated[float, Meta(ge=0)] = 0  # by a oneDNN kernel on a CPU that computes next to nothing
+    layer: str = ""
+    kernel: str = ""  # its shape
     impl: str = ""
-    tick_seconds: Seconds = 1e-6
+    executions: Count
+    mean_seconds: Seconds
+    stdev_seconds: Seconds | None = None  # unknown for reports of means
+    slowest_seconds: Seconds = 0
+    first_bucket: Annotated[int, Meta(ge=0, lt=len(BOUNDS))] = 0
+    buckets: Annotated[tuple[Count, ...], Meta(max_length=len(BOUNDS))] = ()
+    flops: Amount = 0
+    tensor_bytes: Amount = 0
+    tick_seconds: Annotated[float, Meta(ge=1e-15, le=1e3)] = 1e-6
 
-    def __post_init__(self) -> None:
-        names = (self.runtime, self.device, self.op, self.kernel, self.impl)
-        self.runtime, self.device, self.op, self.kernel, self.impl = map(clean, names)
 
-    @property
-    def id(self) -> KernelId:
-        return self.runtime, self.device, self.op, self.kernel
-
-
-class Environment(Struct, omit_defaults=True):
-    """What may explain a change in one runtime."""
-
+class _Banner(Struct, omit_defaults=True):
     version: str = ""
     isa: str = ""
     threads: str = ""
-    executions: Count = 0
-    seconds: Seconds = 0  # of all ops, also those without a baseline
-    cache_misses: Count = 0
-    compile_seconds: Seconds = 0
-
-    def __post_init__(self) -> None:
-        self.version, self.isa, self.threads = map(clean, (self.version, self.isa, self.threads))
 
 
-class Baseline(Struct, kw_only=True):
+class _Creations(Struct):
+    runtime: str
+    device: str
+    count: Count
+    seconds: Seconds
+
+
+class _File(Struct, kw_only=True):
     format: str = FORMAT
     version: int = VERSION
-    runtimes: dict[str, Environment] = {}
-    kernels: list[KernelBaseline] = []
+    runtimes: dict[str, _Banner] = {}
+    usage: dict[str, Amount] = {}
+    creations: list[_Creations] = []
+    kernels: list[_Entry] = []
 
 
 class _Version(Struct):
@@ -73,41 +67,34 @@ class _Version(Struct):
     version: int
 
 
-def from_store(store: Store, kernels: Iterable[KernelTotals], banners: Iterable[RuntimeInfo]) -> Baseline:
-    """Costliest first. Where sources share a kernel, the one that spent most time in it speaks."""
-    entries: dict[KernelId, KernelBaseline] = {}
-    for totals in sorted(kernels, key=lambda totals: -totals.seconds):
-        if totals.learned_count:
-            entries.setdefault(totals.id, _entry(totals))
-    info = {banner.runtime: banner for banner in banners}
-    runtimes: dict[str, Environment] = {}
-    for op in store.ops.totals.values():
-        banner = info.get(op.key[1], RuntimeInfo(""))
-        environment = runtimes.setdefault(op.key[1], Environment(banner.version, banner.isa, banner.threads))
-        environment.executions += op.count
-        environment.seconds += op.self_seconds
-        environment.cache_misses += op.compiles.get("miss", 0)
-        environment.compile_seconds += op.compile_seconds
-    return Baseline(runtimes=runtimes, kernels=list(entries.values()))
-
-
-def encode(baseline: Baseline) -> bytes:
-    """JSON with a kernel a line, so that it reads and diffs well. The cheapest go if space runs out."""
-    rows, size = [], 0
-    for entry in baseline.kernels:
-        row = b"    " + msgspec.json.encode(entry)
-        if (size := size + len(row) + 2) > MAX_WRITTEN_BYTES:
-            break
-        rows.append(row)
-    frame = msgspec.json.format(msgspec.json.encode(msgspec.structs.replace(baseline, kernels=[])))
-    return b"%b[\n%b\n  ]\n}\n" % (frame.rpartition(b"[]")[0], b",\n".join(rows))
+def encode(profile: Profile, max_bytes: int = CONFIGMAP_BYTES) -> tuple[bytes, int]:
+    """The file, and how many of the cheapest kernels lost their names to make it fit."""
+    rows, size, rest, left_out = [], 0, Profile(), 0
+    for kernel, times in sorted(profile.times.items(), key=lambda item: (-item[1].seconds, item[0].name)):
+        if size < 0.97 * max_bytes:
+            rows.append(_row(kernel, times))
+            size += len(rows[-1]) + 2
+        else:
+            rest.add(Kernel(kernel.runtime, kernel.device, kernel.op), times)
+            left_out += 1
+    rest.limit(50)
+    rows += [_row(*item) for item in rest.times.items()]
+    head = _File(
+        runtimes={
+            name: _Banner(info.version, info.isa, info.threads) for name, info in profile.runtimes.items()
+        },
+        usage=profile.usage,
+        creations=[_Creations(*place, made.count, made.seconds) for place, made in profile.creations.items()],
+    )
+    frame = msgspec.json.format(msgspec.json.encode(head))
+    return b"%b[\n%b\n  ]\n}\n" % (frame.rpartition(b"[]")[0], b",\n".join(rows)), left_out
 
 
 def is_baseline(head: bytes) -> bool:
     return f'"{FORMAT}"'.encode() in head
 
 
-def load(path: str) -> Baseline:
+def load(path: str) -> Profile:
     try:
         with open(path, "rb") as file:
             return read(file, path)
@@ -115,36 +102,64 @@ def load(path: str) -> Baseline:
         raise UserError(f"{path}: {error.strerror}") from None
 
 
-def read(file: io.BufferedIOBase, path: str) -> Baseline:
+def read(file: io.BufferedIOBase, path: str) -> Profile:
     try:
         text = file.read(MAX_READ_BYTES + 1).decode("utf-8-sig")
         if len(text) > MAX_READ_BYTES:
             raise UserError(f"{path}: a baseline file may have at most {MAX_READ_BYTES} bytes")
         found = msgspec.json.decode(text, type=_Version)
-        if found.format != FORMAT or found.version != VERSION:
-            raise UserError(f"{path}: this release reads {FORMAT} version {VERSION}, not {found.version}")
-        return msgspec.json.decode(text, type=Baseline)
+        if found == _Version(FORMAT, 1):
+            return version1.read_baseline(text)
+        if found != _Version(FORMAT, VERSION):
+            raise UserError(
+                f"{path}: this release reads {FORMAT} up to version {VERSION}, not {found.version}"
+            )
+        return _profile(msgspec.json.decode(text, type=_File))
     except (ValueError, EOFError, RecursionError) as error:
         raise UserError(f"{path}: not a baseline file: {error}") from None
 
 
-def _entry(totals: KernelTotals) -> KernelBaseline:
-    mean, kernel = totals.learned_mean, totals.kernel
-    variance = max(0, totals.learned_squares / totals.learned_count - mean**2)
-    stdev = _rounded(math.sqrt(variance)) if totals.learned_squares else None
-    return KernelBaseline(
-        *totals.id,
-        _rounded(mean),
-        totals.learned_count,
-        totals.count,
-        _rounded(totals.seconds),
-        stdev,
-        None if stdev is None else _rounded(totals.learned_fastest),
-        kernel.tensor_bytes if (kernel.runtime, kernel.device, kernel.flops) == ("onednn", "cpu", 0) else 0,
-        " and ".join(totals.impls) or kernel.impl,
-        kernel.tick_seconds,
+def _row(kernel: Kernel, times: Times) -> bytes:
+    entry = _Entry(
+        runtime=kernel.runtime,
+        device=kernel.device,
+        op=kernel.op,
+        layer=kernel.layer,
+        kernel=kernel.shape,
+        impl=kernel.impl,
+        executions=times.count,
+        mean_seconds=_rounded(times.mean),
+        stdev_seconds=_rounded(math.sqrt(times.variance)) if times.squares else None,
+        slowest_seconds=_rounded(times.slowest),
+        first_bucket=times.first_bucket,
+        buckets=times.buckets,
+        flops=_rounded(kernel.flops),
+        tensor_bytes=_rounded(kernel.tensor_bytes),
+        tick_seconds=kernel.tick_seconds,
     )
+    return b"    " + msgspec.json.encode(entry)
 
 
-def _rounded(seconds: float) -> float:
-    return float(f"{seconds:.5g}")
+def _profile(file: _File) -> Profile:
+    profile = Profile(usage=file.usage)
+    for name, banner in file.runtimes.items():
+        profile.runtimes[clean(name)] = RuntimeInfo(
+            *map(clean, (name, banner.version, banner.isa, banner.threads))
+        )
+    for made in file.creations:
+        profile.add_creations((made.runtime, made.device), Creations(made.count, made.seconds))
+    for entry in file.kernels:
+        names = clean(entry.runtime), clean(entry.device), entry.op, entry.impl, entry.kernel
+        kernel = Kernel(
+            *names, entry.flops, entry.tensor_bytes, tick_seconds=entry.tick_seconds, layer=entry.layer
+        )
+        times = Times.from_moments(entry.executions, entry.mean_seconds, entry.stdev_seconds)
+        if any(entry.buckets):
+            times.first_bucket, times.buckets = entry.first_bucket, entry.buckets
+        times.slowest = min(entry.slowest_seconds, times.seconds)
+        profile.add(kernel, times)
+    return profile
+
+
+def _rounded(number: float) -> float:
+    return float(f"{number:.6g}")

@@ -1,18 +1,18 @@
 """Totals per op and implementation, within a budget of samples."""
 
-import math
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from itertools import zip_longest
 
 from msgspec import Struct
 
 from sidecar.model.records import ANNOTATION, OTHER, Kernel
 
 MEMORY_WINDOW_SECONDS = 300
-RECENT_HALF_LIFE_SECONDS = 5
-SAMPLES_PER_OP = 20  # the most that one op adds to a scrape, apart from its histogram
-OVERFLOW_SERIES = 12  # kept free, so that what overflows keeps its runtime and device
+SAMPLES_PER_OP = 10  # what an op usually adds to a scrape, apart from its histogram
+OVERFLOW_SERIES = 8  # kept free, so that what overflows keeps its runtime and device
 
 OpKey = tuple[str, str, str, str, str]  # source, runtime, device, op, impl
 
@@ -38,13 +38,6 @@ class OpTotals(Sums, kw_only=True):
     memory_since: float = 0
     last_seen: float = 0
     latest_report: Sums | None = None
-    # Fading sums for the status page, which has no rate().
-    recent_compared: float = 0
-    recent_expected: float = 0
-    judged_at: float = 0
-
-    def sums(self) -> tuple[int, float, float, float, float]:
-        return self.count, self.seconds, self.self_seconds, self.compared, self.expected
 
     def add(self, kernel: Kernel, count: int, seconds: float, self_seconds: float, now: float) -> None:
         self.count += count
@@ -62,21 +55,21 @@ class OpTotals(Sums, kw_only=True):
                 if kind not in memory or size > memory[kind]:
                     memory[kind] = size
 
-    def add_judged(self, compared: float, expected: float, now: float) -> None:
-        self.compared += compared
-        self.expected += expected
-        if now > self.judged_at:
-            fade = self.fade(now)
-            self.recent_compared, self.recent_expected = (
-                self.recent_compared * fade,
-                self.recent_expected * fade,
-            )
-            self.judged_at = now
-        self.recent_compared += compared
-        self.recent_expected += expected
-
-    def fade(self, now: float) -> float:
-        return math.pow(0.5, (now - self.judged_at) / RECENT_HALF_LIFE_SECONDS)
+    def absorb(self, other: "OpTotals") -> None:
+        """Take over the counters of an op that loses its own series."""
+        for field in (
+            *Sums.__struct_fields__,
+            "flops",
+            "tensor_bytes",
+            "observed_seconds",
+            "compile_seconds",
+        ):
+            setattr(self, field, getattr(self, field) + getattr(other, field))
+        self.buckets = [
+            ours + theirs for ours, theirs in zip_longest(self.buckets, other.buckets, fillvalue=0)
+        ]
+        self.compiles = dict(Counter(self.compiles) + Counter(other.compiles))
+        self.last_seen = max(self.last_seen, other.last_seen)
 
     def recent_memory(self) -> dict[str, float]:
         kinds = {**self.earlier_memory, **self.memory}
@@ -84,38 +77,44 @@ class OpTotals(Sums, kw_only=True):
 
 
 class OpTable:
-    def __init__(
-        self, saved: Iterable[OpTotals], bounds: Sequence[float], samples: int, sources: int
-    ) -> None:
+    """Half of the budget is shared out evenly, so that no source is left without ops. The rest is common."""
+
+    def __init__(self, bounds: Sequence[float], samples: int, sources: int) -> None:
         self.bounds = tuple(bounds)
+        self.totals: dict[OpKey, OpTotals] = {}
         self._scaled_bounds: dict[float, list[float]] = {}
         self._histogram_samples = len(bounds) + 3
-        self._series_samples = SAMPLES_PER_OP + self._histogram_samples
-        self._budget = samples - (OVERFLOW_SERIES + sources) * self._series_samples
-        self.totals = {totals.key: totals for totals in saved}
-        self._spent = self._annotation_samples = self._overflow_series = 0
-        self._recount()
+        self._budget = max(
+            0, samples - (OVERFLOW_SERIES + sources) * (SAMPLES_PER_OP + self._histogram_samples)
+        )
+        self._own_budget = self._budget // (2 * sources)
+        self._spent = Counter[str]()
+        self._common_spent = self._annotation_samples = self._overflow_series = 0
+
+    def restore(self, saved: Iterable[OpTotals], old_bounds: Sequence[float]) -> None:
+        """Counts move to the first bound that certainly holds them, so bounds in common stay exact."""
+        targets = [*(bisect_left(self.bounds, bound) for bound in old_bounds), len(self.bounds)]
+        self.totals, self._spent = {}, Counter()
+        self._common_spent = self._annotation_samples = self._overflow_series = 0
+        for totals in sorted(saved, key=lambda totals: -totals.self_seconds):
+            if old := totals.buckets:
+                totals.buckets = [0] * (len(self.bounds) + 1)
+                for target, count in zip(targets, old, strict=True):
+                    totals.buckets[target] += count
+            place = self._place(totals.key, bool(old))
+            if place.key == totals.key and not (place.count or place.compiles):
+                self.totals[totals.key] = totals
+            else:
+                place.absorb(totals)
 
     def find(self, source: str, kernel: Kernel, histogram: bool) -> OpTotals:
         key = (source, kernel.runtime, kernel.device, kernel.op, kernel.impl)
         totals = self.totals.get(key)
-        if totals is not None and (totals.buckets or not histogram):
-            return totals
-        price = histogram * self._histogram_samples + (totals is None) * SAMPLES_PER_OP
-        # Some servers put batch sizes in the names of their annotations, which would crowd out real ops.
-        annotations = self._annotation_samples + price if kernel.impl == ANNOTATION else 0
-        if self._spent + price <= self._budget and annotations <= self._budget / 5 and kernel.op != OTHER:
-            self._spent += price
-            self._annotation_samples = annotations or self._annotation_samples
-        else:
-            key = (source, kernel.runtime, kernel.device, OTHER, "")
-            if key not in self.totals and self._overflow_series >= OVERFLOW_SERIES:
-                key = (source, OTHER, OTHER, OTHER, "")
-            self._overflow_series += key not in self.totals
-        totals = self.totals.get(key) or self.totals.setdefault(key, OpTotals(key=key))
-        if histogram and not totals.buckets:
-            totals.buckets = [0] * (len(self.bounds) + 1)
-        return totals
+        return (
+            totals
+            if totals is not None and (totals.buckets or not histogram)
+            else self._place(key, histogram)
+        )
 
     def observe(self, totals: OpTotals, ordered: list[float], units_per_second: float) -> None:
         if units_per_second not in self._scaled_bounds:
@@ -128,24 +127,35 @@ class OpTable:
             buckets[bucket] += end - done
             done = end
 
-    def rebucket(self, old_bounds: Sequence[float]) -> None:
-        """Counts move to the first bound that certainly holds them, so bounds in common stay exact."""
-        targets = [*(bisect_left(self.bounds, bound) for bound in old_bounds), len(self.bounds)]
-        for totals in self.totals.values():
-            if old := totals.buckets:
-                totals.buckets = [0] * (len(self.bounds) + 1)
-                for target, count in zip(targets, old, strict=True):
-                    totals.buckets[target] += count
-
     def expire(self, before: float) -> None:
-        self.totals = {key: totals for key, totals in self.totals.items() if totals.last_seen >= before}
-        self._recount()
+        alive = [totals for totals in self.totals.values() if totals.last_seen >= before]
+        if len(alive) < len(self.totals):
+            self.restore(alive, self.bounds)
 
-    def _recount(self) -> None:
-        own = [totals for key, totals in self.totals.items() if key[3] != OTHER]
-        self._overflow_series = len(self.totals) - len(own)
-        self._annotation_samples = self._series_samples * sum(totals.key[4] == ANNOTATION for totals in own)
-        self._spent = sum(self._series_samples if totals.buckets else SAMPLES_PER_OP for totals in own)
+    def _place(self, key: OpKey, histogram: bool) -> OpTotals:
+        price = histogram * self._histogram_samples + (key not in self.totals) * SAMPLES_PER_OP
+        if key[3] == OTHER or not self._pay(key, price):
+            key = (*key[:3], OTHER, "")
+            if key not in self.totals and self._overflow_series >= OVERFLOW_SERIES:
+                key = (key[0], OTHER, OTHER, OTHER, "")
+            self._overflow_series += key not in self.totals
+        totals = self.totals.get(key) or self.totals.setdefault(key, OpTotals(key=key))
+        if histogram and not totals.buckets:
+            totals.buckets = [0] * (len(self.bounds) + 1)
+        return totals
+
+    def _pay(self, key: OpKey, price: int) -> bool:
+        source, is_annotation = key[0], key[4] == ANNOTATION
+        common = min(price, max(0, self._spent[source] + price - self._own_budget))
+        # Some servers put batch sizes in the names of their annotations, which would crowd out real ops.
+        if is_annotation and self._annotation_samples + price > self._budget / 5:
+            return False
+        if self._common_spent + common > self._budget / 2:
+            return False
+        self._spent[source] += price
+        self._common_spent += common
+        self._annotation_samples += is_annotation * price
+        return True
 
 
 def _scaled(bounds: tuple[float, ...], units_per_second: float) -> list[float]:

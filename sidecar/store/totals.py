@@ -4,31 +4,34 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
-from operator import sub
 
 import msgspec
 from msgspec import Struct
 
+from sidecar.model import runtimes
 from sidecar.model.catalog import CATALOG
 from sidecar.model.records import (
     OTHER,
     Compiles,
+    Dropped,
+    Entry,
     Executions,
     Figure,
+    Kernel,
     Means,
-    Record,
     Rejected,
-    Report,
     RuntimeInfo,
     clean,
 )
-from sidecar.store.kernel_table import KernelTable, KernelTotals
-from sidecar.store.op_table import OpKey, OpTable, OpTotals, Sums
+from sidecar.store.kernel_table import KernelTable, KernelTotals, Parked
+from sidecar.store.op_table import OpTable, OpTotals, Sums
+from sidecar.store.profiles import Creations, Profile, Times
 
 DEFAULT_BUCKETS = (*(float(f"{step}e{power}") for power in range(-6, 1) for step in (1, 2.5, 5)), 10.0)
 HEALTH_SAMPLES = 30  # for the daemon
-SOURCE_SAMPLES = 30  # for each source
+SOURCE_SAMPLES = 45  # for each source
 FIGURE_SHARE = 0.2
+KEPT_FOR_FIGURES = 0.05
 
 SeriesKey = tuple[str, ...]  # a name in the catalog, then its label values
 
@@ -50,13 +53,12 @@ class Totals(Struct):
     kernels: list[KernelTotals] = []
     figures: list[tuple[SeriesKey, float]] = []
     info: list[tuple[str, RuntimeInfo]] = []
-    first_info: list[tuple[str, RuntimeInfo]] = []  # under which baselines were learned
+    parked_kernels: Parked = {}
 
     def keep_sources(self, sources: Container[str]) -> None:
         self.ops = [op for op in self.ops if op.key[0] in sources]
         self.kernels = [totals for totals in self.kernels if totals.source in sources]
         self.info = [item for item in self.info if item[0] in sources]
-        self.first_info = [item for item in self.first_info if item[0] in sources]
         self.figures = [
             (key, value)
             for key, value in self.figures
@@ -71,18 +73,17 @@ class Store:
         self.now = clock()
         self._clock = clock
         self._max_figures = int(limits.max_samples * FIGURE_SHARE)
-        taken = (
-            self._max_figures + 2 * limits.kernel_series + HEALTH_SAMPLES + SOURCE_SAMPLES * limits.sources
+        taken = 2 * limits.kernel_series + HEALTH_SAMPLES + SOURCE_SAMPLES * limits.sources
+        self.ops = OpTable(
+            limits.buckets, int(limits.max_samples * (1 - KEPT_FOR_FIGURES)) - taken, limits.sources
         )
-        self.ops = OpTable(saved.ops, limits.buckets, limits.max_samples - taken, limits.sources)
-        self.ops.rebucket(saved.buckets)
-        self.kernels = KernelTable(saved.kernels, limits.tracked_kernels, limits.learn_executions)
+        self.ops.restore(saved.ops, saved.buckets)
+        self.kernels = KernelTable(saved.kernels, saved.parked_kernels, limits.tracked_kernels)
         self.figures = dict(saved.figures)
         self.info = {(source, info.runtime): info for source, info in saved.info}
-        self.first_info = {(source, info.runtime): info for source, info in saved.first_info}
-        self._spikes: dict[OpKey, float] | None = None  # time above the median, while a report is added
+        self._profiles: dict[str, Profile] = defaultdict(Profile)
 
-    def add(self, source: str, records: Iterable[Record]) -> None:
+    def add(self, source: str, records: Iterable[Entry]) -> None:
         self.now = self._clock()
         seen = False
         for record in records:
@@ -94,43 +95,40 @@ class Store:
             elif isinstance(record, RuntimeInfo):
                 self._add_info(source, record)
                 continue
+            elif isinstance(record, Dropped):
+                self.count("opwatch_timings_dropped", source, by=record.count)
+                continue
             elif isinstance(record, Means):
                 self._add_means(source, record)
             elif isinstance(record, Compiles):
                 self._add_compiles(source, record)
             elif isinstance(record, Figure):
                 self._add_figure(source, record)
-            elif isinstance(record, Report):
-                self.add_report(source, record.runtime, record.entries)
+                seen |= not record.quantity.startswith("process_")
+                continue
             seen = True
         if seen:
             self.figures["opwatch_last_record_timestamp_seconds", source] = self.now
 
-    def add_report(self, source: str, runtime: str, records: Iterable[Record]) -> None:
+    def add_report(self, source: str, runtime: str, records: Iterable[Entry]) -> None:
         """Add a whole report or profile, and remember its own share for the report gauges."""
-        before = {
-            key: totals.sums() for key, totals in self.ops.totals.items() if key[:2] == (source, runtime)
-        }
-        # A profile may cover less than a second, and no `for` can wait out a spike in it.
-        spikes = self._spikes = defaultdict(float)
-        try:
-            self.add(source, records)
-        finally:
-            self._spikes = None
-        shares = {
-            key: Sums(*map(sub, totals.sums(), before.get(key, (0, 0, 0, 0, 0))))
-            for key, totals in self.ops.totals.items()
-            if key[:2] == (source, runtime)
-        }
-        if not any(share.count for share in shares.values()):
-            return  # an empty capture says nothing about the model
-        for key, share in shares.items():
-            share.compared -= spikes[key]
-            self.ops.totals[key].latest_report = share if share.count or share.expected else None
-        self.figures["inference_report_timestamp_seconds", source, runtime] = self.now
-        self.figures.pop(slowdown := ("inference_report_slowdown_ratio", source, runtime), None)
-        if expected := sum(share.expected for share in shares.values()):
-            self.figures[slowdown] = sum(share.compared for share in shares.values()) / expected
+        before = {key: (op.count, op.seconds, op.self_seconds) for key, op in self.ops.totals.items()}
+        self.add(source, records)
+        shares = {}
+        for key, op in self.ops.totals.items():
+            if key[:2] == (source, runtime):
+                count, seconds, self_seconds = before.get(key, (0, 0, 0))
+                shares[key] = Sums(op.count - count, op.seconds - seconds, op.self_seconds - self_seconds)
+        if any(share.count for share in shares.values()):  # an empty capture says nothing about the model
+            for key, share in shares.items():
+                self.ops.totals[key].latest_report = share if share.count else None
+            self.figures["inference_report_timestamp_seconds", source, runtime] = self.now
+
+    def take_profile(self, source: str) -> Profile:
+        """The source's executions since the last call, under its present banners."""
+        profile = self._profiles.pop(source, Profile())
+        profile.runtimes = {runtime: info for (name, runtime), info in self.info.items() if name == source}
+        return profile
 
     def count(self, *key: str, by: float = 1) -> None:
         """Raise one of opwatch's own counters. They are saved with the totals that they describe."""
@@ -138,47 +136,31 @@ class Store:
 
     def expire(self, unseen_seconds: float) -> None:
         self.ops.expire(before=self._clock() - unseen_seconds)
-        alive = {key[:4] for key in self.ops.totals}
-        self.kernels.totals = {key: totals for key, totals in self.kernels.totals.items() if key[:4] in alive}
+        self.kernels.expire(before=self._clock() - unseen_seconds)
 
     def totals(self) -> Totals:
-        return self._totals(list(self.kernels.totals.values()))
+        return self._totals(list(self.kernels.totals.values()), self.kernels.parked)
 
     def snapshot(self) -> Totals:
         """A copy that later records leave alone, with the costliest kernels only."""
-        shown = self._totals(self.kernels.show_costliest(self.limits.kernel_series, self._clock()))
+        shown = self._totals(self.kernels.show_costliest(self.limits.kernel_series, self._clock()), {})
         return msgspec.msgpack.decode(msgspec.msgpack.encode(shown), type=Totals)
 
-    def _totals(self, kernels: list[KernelTotals]) -> Totals:
-        info, first = (
-            [(key[0], info) for key, info in table.items()] for table in (self.info, self.first_info)
-        )
+    def _totals(self, kernels: list[KernelTotals], parked: Parked) -> Totals:
+        info = [(source, info) for (source, _), info in self.info.items()]
         ops, figures = list(self.ops.totals.values()), list(self.figures.items())
-        return Totals(self.ops.bounds, ops, kernels, figures, info, first)
+        return Totals(self.ops.bounds, ops, kernels, figures, info, parked)
 
     def _add_executions(self, source: str, record: Executions) -> None:
         kernel, times, units = record.kernel, record.times, record.units_per_second
-        own_times = record.self_times or times
-        seconds = sum(times) / units
-        self_seconds = seconds if own_times is times else sum(own_times) / units
-        op = self.ops.find(source, kernel, histogram=True)
-        op.add(kernel, len(times) if record.count is None else record.count, seconds, self_seconds, self.now)
-        op.observed_seconds += seconds
-        if op.key[3] == OTHER:
-            self.count("opwatch_series_overflow", source, by=len(times))
-        if kernel.name:
-            totals = self.kernels.add(source, kernel, len(times), self_seconds)
-            if own_times is not times:
-                totals.nested_seconds += seconds - self_seconds
-            if to_judge := self.kernels.take_early(totals, own_times, units):
-                to_judge.sort()
-                if judged := self.kernels.judge(totals, to_judge, units):
-                    op.add_judged(*judged, self.now)
-                    if self._spikes is not None:
-                        typical = to_judge[len(to_judge) // 2] * len(to_judge) / units
-                        self._spikes[op.key] += max(0, judged[0] - typical)
         times.sort()
+        own = Times.of(sorted(record.self_times) if record.self_times else times, units)
+        seconds = sum(times) / units if record.self_times else own.seconds
+        op = self.ops.find(source, kernel, histogram=True)
+        op.add(kernel, len(times) if record.count is None else record.count, seconds, own.seconds, self.now)
+        op.observed_seconds += seconds
         self.ops.observe(op, times, units)
+        self._add_kernel(source, op, kernel, own, seconds - own.seconds)
 
     def _add_means(self, source: str, record: Means) -> None:
         kernel, count, seconds = record.kernel, record.count, record.seconds
@@ -186,18 +168,31 @@ class Store:
         op.last_seen = self.now
         if kernel.op:
             op.add(kernel, count, seconds, seconds, self.now)
+        self._add_kernel(source, op, kernel, Times(count, seconds), 0)
+
+    def _add_kernel(
+        self, source: str, op: OpTotals, kernel: Kernel, times: Times, nested_seconds: float
+    ) -> None:
         if op.key[3] == OTHER:
-            self.count("opwatch_series_overflow", source, by=count)
-        if kernel.name:
-            totals = self.kernels.add(source, kernel, count, seconds)
-            if judged := self.kernels.judge_means(totals, count, seconds):
-                op.add_judged(*judged, self.now)
+            self.count("opwatch_series_overflow", source, by=times.count)
+        if kernel.shape or kernel.layer:
+            totals = self.kernels.add(source, kernel, times.count, times.seconds, self.now)
+            if nested_seconds:
+                totals.nested_seconds += nested_seconds
+        if times.count and not runtimes.repeats_nodes(kernel):
+            profile = self._profiles[source]
+            profile.add(kernel, times)
+            if len(profile.times) > 1.5 * self.limits.tracked_kernels:
+                profile.limit(self.limits.tracked_kernels)
 
     def _add_compiles(self, source: str, record: Compiles) -> None:
         op = self.ops.find(source, record.kernel, histogram=False)
         op.compiles[record.cache] = op.compiles.get(record.cache, 0) + record.count
         op.compile_seconds += record.seconds
         op.last_seen = self.now
+        if record.cache != "hit":
+            place = record.kernel.runtime, record.kernel.device
+            self._profiles[source].add_creations(place, Creations(record.count, record.seconds))
 
     def _add_figure(self, source: str, figure: Figure) -> None:
         name = f"inference_{figure.quantity}"
@@ -205,12 +200,14 @@ class Store:
         if not math.isfinite(figure.value) or (spec.type == "counter" and figure.value < 0):
             self.count("opwatch_rejected", source, "bad_event")
             return
-        key = (
-            name,
-            source,
-            figure.runtime,
-            *(clean(figure.labels.get(label, "")) for label in spec.labels[2:]),
-        )
+        labels = figure.labels | {"source": source, "runtime": figure.runtime}
+        key = (name, *(clean(labels.get(label, "")) for label in spec.labels))
+        if figure.quantity.startswith("process_"):
+            if spec.type == "counter":
+                self._profiles[source].add_usage(figure.quantity.removeprefix("process_"), figure.value)
+            elif not figure.value:  # its processes have ended
+                self.figures.pop(key, None)
+                return
         # The rest are few and have room kept for them; so, ahead of per-op figures, do allocators.
         room = 0.75 if "op" in spec.labels else 0.9 if "allocator" in spec.labels else math.inf
         if key not in self.figures and len(self.figures) >= room * self._max_figures:
@@ -223,7 +220,6 @@ class Store:
     def _add_info(self, source: str, new: RuntimeInfo) -> None:
         key = (source, new.runtime)
         self.info[key] = _merged(new, self.info.get(key, new))
-        self.first_info[key] = _merged(self.first_info.get(key, new), new)
 
 
 def _merged(preferred: RuntimeInfo, other: RuntimeInfo) -> RuntimeInfo:

@@ -14,12 +14,11 @@ from sidecar.analysis.ranking import Peaks, Ranked
 from sidecar.model.catalog import CATALOG
 from sidecar.store.totals import DEFAULT_BUCKETS, Totals
 from sidecar.web import roofline
+from sidecar.web.api import Findings
 
 SHOWN_OPS = 15
 SHOWN_KERNELS = 12
 SHOWN_FIGURES = 40
-SLOW_RATIO = 1.3  # the default of the OpwatchSlowdown alert
-MIN_SHARE = 0.05
 STALE_SECONDS = 300
 
 _PROBLEMS = {
@@ -50,7 +49,7 @@ class SourceHealth(NamedTuple):
     problems: list[str]
 
 
-def status(totals: Totals, notice: str) -> str:
+def status(totals: Totals, findings: Findings, notice: str) -> str:
     figures = dict(totals.figures)
     names = [key[1] for key in figures if key[0] == "opwatch_files"]
     if any(count for key, count in figures.items() if key[0] == "opwatch_state_errors"):
@@ -58,11 +57,13 @@ def status(totals: Totals, notice: str) -> str:
     if figures.get(("opwatch_baseline_file_usable",)) == 0:
         notice += " The pinned baseline file cannot be used; the log says why."
     sources = [_health(name, figures) for name in names]
-    return _render(totals, Peaks(), live=True, title="live", notice=notice, sources=sources)
+    return _render(
+        totals, Peaks(), live=True, title="live", notice=notice, sources=sources, findings=findings
+    )
 
 
 def report(totals: Totals, title: str, peaks: Peaks) -> str:
-    return _render(totals, peaks, live=False, title=title, notice="", sources=[])
+    return _render(totals, peaks, live=False, title=title, notice="", sources=[], findings=None)
 
 
 def _render(totals: Totals, peaks: Peaks, live: bool, **context: Any) -> str:
@@ -70,26 +71,13 @@ def _render(totals: Totals, peaks: Peaks, live: bool, **context: Any) -> str:
     # Graph lines repeat the time of the primitives inside them.
     counted = [op for op in totals.ops if op.key[1] != "onednn_graph"] or totals.ops
     seconds = sum(op.self_seconds for op in counted)
-    newest = max((op.judged_at for op in counted), default=0)
-    lately = [(op, op.fade(newest)) for op in counted if op.recent_expected]
-    expected = sum(op.recent_expected * fade for op, fade in lately)
-    slow = [
-        op
-        for op in ops
-        if live and (op.slowdown or 0) >= SLOW_RATIO and op.row.self_seconds >= MIN_SHARE * seconds
-    ]
     plotted = [item.row for item in (kernels if any(item.row.flops for item in kernels) else ops)[:200]]
     return _templates.get_template("page.html").render(
         context,
         live=live,
         version=__version__,
-        slow_ratio=SLOW_RATIO,
         executions=sum(op.count for op in counted),
         seconds=seconds,
-        slowdown=sum(op.recent_compared * fade for op, fade in lately) / expected if expected else None,
-        coverage=min(1, sum(op.compared for op in counted) / seconds) if seconds else None,
-        slow=slow,
-        pinned=("opwatch_baseline_kernels", "pinned") in dict(totals.figures),
         ops=[(item, _bars(item, totals.buckets)) for item in ops[:SHOWN_OPS]],
         more_ops=max(0, len(ops) - SHOWN_OPS),
         kernels=kernels[:SHOWN_KERNELS],
@@ -141,6 +129,6 @@ def _memory(totals: Totals) -> list[tuple[str, dict[str, float]]]:
             )
         elif name == "inference_report_memory_bytes":
             rows[f"{labels['runtime']} graph"][labels["kind"]] = size
-        elif name.startswith("inference_process_"):
+        elif name.startswith("inference_process_resident"):
             rows["inference processes"]["peak" if "peak" in name else "resident"] = size
     return list(rows.items())

@@ -1,72 +1,102 @@
 """What each path answers."""
 
 import gzip
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
-from typing import Protocol
+from typing import Protocol, TypeVar
 
+import msgspec
 from prometheus_client.exposition import choose_encoder, gzip_accepted
 
 from sidecar.export.prometheus import SnapshotCollector
+from sidecar.pipeline.rounds import Rounds
 from sidecar.store import baseline_file
 from sidecar.store.totals import Totals
-from sidecar.web.server import HEALTH_PATH, Response
+from sidecar.web import api
+from sidecar.web.server import HEALTH_PATH, Request, Response
 
+T = TypeVar("T")
+
+JSON = {"Content-Type": "application/json", "Cache-Control": "no-store"}
 PAGE_HEADERS = {
     "Content-Type": "text/html; charset=utf-8",
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
     "Cache-Control": "no-store",
 }
 HUNG = Response(b"ingest is not responding\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
+NOT_FOUND = Response(
+    b"try /, /metrics, /findings, /baseline, /recent or /healthz\n", status=HTTPStatus.NOT_FOUND
+)
 
 
 class Backend(Protocol):
     def is_healthy(self) -> bool: ...
     def snapshot(self) -> Totals: ...
-    def scrape(self) -> AbstractContextManager[Totals]: ...
-    def baseline(self) -> baseline_file.Baseline: ...
+    def scrape(self, client: tuple[str, str]) -> tuple[Totals, Callable[[], None]]:
+        """A snapshot, and what to call once it has been delivered."""
+
+    def ask_rounds(self, question: Callable[[Rounds], T]) -> T:
+        """Answered on the thread that owns them, once the verdicts are up to date."""
 
 
 class Routes:
     def __init__(
-        self, backend: Backend, static_labels: Mapping[str, Mapping[str, str]], notice: Callable[[], str]
+        self,
+        backend: Backend,
+        static_labels: Mapping[str, Mapping[str, str]],
+        max_samples: int,
+        notice: Callable[[], str],
     ) -> None:
         self._backend = backend
         self._static_labels = static_labels
+        self._max_samples = max_samples
         self._notice = notice
-        self._rendering = threading.Lock()  # one at a time bounds memory; sending happens outside it
+        # One thread renders everything: that bounds memory, which malloc keeps apart for each thread.
+        self._renderer = ThreadPoolExecutor(1, "render")
 
-    @contextmanager
-    def answer(self, path: str, headers: Mapping[str, str]) -> Iterator[Response]:
-        if path == HEALTH_PATH:
-            yield Response(b"ok\n") if self._backend.is_healthy() else HUNG
-            return
-        with ExitStack() as until_sent:
-            try:
-                with self._rendering:
-                    response = self._render(path, headers, until_sent)
-            except TimeoutError:
-                response = HUNG
-            if response.status == HTTPStatus.OK and gzip_accepted(headers.get("accept-encoding", "")):
-                packed = gzip.compress(response.body, compresslevel=1)
-                response = Response(packed, {**response.headers, "Content-Encoding": "gzip"})
-            yield response
+    def answer(self, request: Request) -> Response:
+        if request.path == HEALTH_PATH:
+            return Response(b"ok\n") if self._backend.is_healthy() else HUNG
+        return self._renderer.submit(self._packed, request).result()
 
-    def _render(self, path: str, headers: Mapping[str, str], until_sent: ExitStack) -> Response:
-        if path == "/metrics":
-            encode, content_type = choose_encoder(headers.get("accept", ""))
-            snapshot = until_sent.enter_context(self._backend.scrape())
-            return Response(
-                encode(SnapshotCollector(snapshot, self._static_labels)), {"Content-Type": content_type}
+    def _packed(self, request: Request) -> Response:
+        try:
+            response = self._render(request)
+        except TimeoutError:
+            return HUNG
+        if response.status == HTTPStatus.OK and gzip_accepted(request.headers.get("accept-encoding", "")):
+            headers = {**response.headers, "Content-Encoding": "gzip"}
+            return response._replace(body=gzip.compress(response.body, compresslevel=1), headers=headers)
+        return response
+
+    def _render(self, request: Request) -> Response:
+        backend, source = self._backend, request.query.get("source")
+        if request.path == "/metrics":
+            encode, content_type = choose_encoder(request.headers.get("accept", ""))
+            snapshot, delivered = backend.scrape(
+                (request.address, request.headers.get("user-agent", "")[:100])
             )
-        if path == "/baseline":
-            return Response(
-                baseline_file.encode(self._backend.baseline()), {"Content-Type": "application/json"}
-            )
-        if path == "/":
+            body = encode(SnapshotCollector(snapshot, self._static_labels, self._max_samples))
+            return Response(body, {"Content-Type": content_type}, on_sent=delivered)
+        if request.path == "/findings":
+            return Response(msgspec.json.format(msgspec.json.encode(self._findings())) + b"\n", JSON)
+        if source is not None and (not source or source not in self._static_labels):
+            return Response(b"no source has this name\n", status=HTTPStatus.NOT_FOUND)
+        if request.path == "/baseline":
+            profile = backend.ask_rounds(lambda rounds: rounds.baseline(source))
+            return Response(baseline_file.encode(profile)[0], JSON)
+        if request.path == "/recent":
+            profile = backend.ask_rounds(lambda rounds: rounds.recent(source))
+            return Response(baseline_file.encode(profile, baseline_file.MAX_READ_BYTES // 2)[0], JSON)
+        if request.path == "/":
             from sidecar.web import page  # Jinja2 costs 2 MB, and most pods never show the page
 
-            return Response(page.status(self._backend.snapshot(), self._notice()).encode(), PAGE_HEADERS)
-        return Response(b"try /metrics, /healthz, /baseline or /\n", status=HTTPStatus.NOT_FOUND)
+            return Response(
+                page.status(backend.snapshot(), self._findings(), self._notice()).encode(), PAGE_HEADERS
+            )
+        return NOT_FOUND
+
+    def _findings(self) -> api.Findings:
+        return self._backend.ask_rounds(lambda rounds: api.findings(rounds.watches.values(), time.time()))

@@ -10,17 +10,19 @@ import ssl
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
 
 import structlog
 
 from sidecar.errors import UserError
 
 MAX_CONNECTIONS = 64
+MAX_UNSENT_BYTES = 12 << 20  # of answers that wait for their clients to read them
 HEALTH_PATH = "/healthz"
 
 log = structlog.get_logger()
@@ -30,9 +32,17 @@ class Response(NamedTuple):
     body: bytes
     headers: Mapping[str, str] = {"Content-Type": "text/plain; charset=utf-8"}
     status: int = HTTPStatus.OK
+    on_sent: Callable[[], None] | None = None
 
 
-Answer = Callable[[str, Mapping[str, str]], AbstractContextManager[Response]]
+class Request(NamedTuple):
+    path: str
+    query: Mapping[str, str]
+    headers: Mapping[str, str]  # by their names in lower case
+    address: str
+
+
+Answer = Callable[[Request], Response]
 
 
 class Tls:
@@ -77,6 +87,7 @@ class Server(ThreadingTCPServer):
         self.tls = tls
         self.timeout_seconds = timeout_seconds
         self._connections: dict[socket.socket, float] = {}  # oldest first
+        self._unsent: dict[socket.socket, int] = {}  # likewise
         self._lock = threading.Lock()
         host, port = address
         if not host and socket.has_dualstack_ipv6():
@@ -112,9 +123,19 @@ class Server(ThreadingTCPServer):
                         socket.socket.shutdown(old, socket.SHUT_RDWR)
         return connection, address
 
+    def hold(self, connection: socket.socket, size: int) -> None:
+        """Make room for an answer, at the cost of the clients that have kept theirs waiting longest."""
+        with self._lock:
+            self._unsent[connection] = size
+            while len(self._unsent) > 1 and sum(self._unsent.values()) > MAX_UNSENT_BYTES:
+                del self._unsent[old := next(iter(self._unsent))]
+                with suppress(OSError):
+                    socket.socket.shutdown(old, socket.SHUT_RDWR)
+
     def shutdown_request(self, request: Any) -> None:
         with self._lock:
             self._connections.pop(request, None)
+            self._unsent.pop(request, None)
         super().shutdown_request(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
@@ -131,13 +152,16 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
-        path, tls = self.path.partition("?")[0], self.server.tls
+        (path, _, query), tls = self.path.partition("?"), self.server.tls
         if tls and tls.wants_client_certificate and path != HEALTH_PATH and not self.request.getpeercert():
             self._send(Response(b"a client certificate is required\n", status=HTTPStatus.FORBIDDEN))
             return
         headers = {name.lower(): value for name, value in self.headers.items()}
-        with self.server.answer(path, headers) as response:
-            self._send(response)
+        response = self.server.answer(Request(path, dict(parse_qsl(query)), headers, self.client_address[0]))
+        self.server.hold(self.request, len(response.body))
+        self._send(response)
+        if response.on_sent and self.command != "HEAD":
+            response.on_sent()
 
     do_HEAD = do_GET
 

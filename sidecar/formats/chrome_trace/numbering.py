@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from sidecar.model.datatypes import short_name
 from sidecar.model.records import ANNOTATION, OTHER, Kernel
 
-MAX_SHAPED_KERNELS = 10_000  # later ones lose their layer and shape
+MAX_SHAPED_KERNELS = 10_000  # later ones lose their layer and shape, unless they are costly
 MAX_SIZED_KERNELS = 20_000  # later ones lose their sizes too
 MAX_NAMES = 2_000  # of ops on each device, and of annotations; later ones become OTHER
 MAX_MEMO_BYTES = 12 << 20
@@ -35,29 +35,29 @@ class KernelNumbers:
     def keeps_shapes(self) -> bool:
         return len(self.kernels) < MAX_SHAPED_KERNELS
 
-    def number(self, kernel: Kernel) -> int:
+    def number(self, kernel: Kernel, is_costly: bool = False) -> int:
         if (number := self._numbers.get(kernel)) is None:
-            kernel = self._within_limits(kernel)
+            kernel = self._within_limits(kernel, is_costly)
             if (number := self._numbers.setdefault(kernel, len(self.kernels))) == len(self.kernels):
                 self.kernels.append(kernel)
         return number
 
-    def remember(self, key: Key, kernel: Kernel) -> int:
+    def remember(self, key: Key, kernel: Kernel, is_costly: bool = False) -> int:
         if self._memo_bytes > MAX_MEMO_BYTES:
             self.memo.clear()
             self._memo_bytes = 0
         self._memo_bytes += _MEMO_ENTRY_BYTES + sum([len(part) for part in key if not isinstance(part, int)])
-        self.memo[key] = number = self.number(kernel)
+        self.memo[key] = number = self.number(kernel, is_costly)
         return number
 
-    def _within_limits(self, kernel: Kernel) -> Kernel:
+    def _within_limits(self, kernel: Kernel, is_costly: bool) -> Kernel:
         if (name := (kernel.device, kernel.op, kernel.impl)) not in self._names:
             is_annotation = kernel.impl == ANNOTATION
             if self._name_counts[kernel.device, is_annotation] >= MAX_NAMES:
                 return Kernel(kernel.runtime, kernel.device, OTHER, ANNOTATION if is_annotation else "")
             self._name_counts[kernel.device, is_annotation] += 1
             self._names.add(name)
-        if not self.keeps_shapes:
+        if not self.keeps_shapes and not (is_costly and len(self.kernels) < MAX_SIZED_KERNELS):
             kernel = replace(kernel, shape="", layer="")
         if len(self.kernels) >= MAX_SIZED_KERNELS and kernel not in self._numbers:
             kernel = without_sizes(kernel)

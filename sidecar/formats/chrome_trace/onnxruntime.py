@@ -80,6 +80,8 @@ class _Profile:
     def add(self, events: list[_Event]) -> None:
         memo, note_arena = self._numbers.memo, self._arenas.note
         executions, numbers = [], []
+        durations = [event.dur for event in events[:1000] if event.cat == "Node"]
+        costly = sum(durations) / len(durations) if durations else 0  # a few such nodes take most of the time
         for event in events:
             args = event.args
             if event.cat == "Node":
@@ -98,7 +100,7 @@ class _Profile:
                     if not args.op_name:
                         self.untyped_nodes += 1
                         continue
-                    number = self._numbers.remember(key, _node_kernel(event))
+                    number = self._numbers.remember(key, _node_kernel(event), event.dur > costly)
                 if args.mem_bytes_in_use >= 0:
                     end = event.ts + event.dur
                     note_arena(

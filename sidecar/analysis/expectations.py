@@ -1,0 +1,220 @@
+"""What a reference profile leads us to expect of any kernel, also of a shape that it never saw."""
+
+import heapq
+import math
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import repeat
+from operator import mul
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sidecar.model import runtimes
+from sidecar.model.records import Kernel
+from sidecar.store.profiles import Profile, Times
+
+NEIGHBOURS = 5
+CANDIDATES = 300  # of one kind, closest in size, among which the neighbours are looked for
+MAX_DISTANCE = 6  # between the natural logarithms of two shapes' dimensions
+# How wrong an estimate may be: for any unseen shape, and for each doubling between it and its neighbours.
+BASE_MARGIN = 0.03
+MARGIN_PER_DOUBLING = 0.12
+SHORT_TICKS = 5  # a shorter kernel is mostly clock rounding
+MAX_CACHED = 20_000
+# An execution is a one-off if it is this much slower than its kernel's others, with this share of all time.
+ONE_OFF_RATIO = 5
+ONE_OFF_SHARE = 0.01
+MAX_ONE_OFFS = 4  # more than these are a pattern
+
+_TYPE = r"\b(?:bf|[fsu]|u?int)\d+\b"
+_TYPE_OR_NUMBER = re.compile(rf"({_TYPE})|(\d{{1,18}})")
+_TYPES = re.compile(rf"{_TYPE}(?::{_TYPE})*")
+_TENSOR = re.compile(r"\[(\d[\dx]{0,200})\]")
+
+KernelId = tuple[str, str, str, str]  # runtime, device, op, name
+
+
+class Expected(Struct, gc=False):
+    """Seconds for one execution."""
+
+    mean: float
+    typical: float
+    error: float  # one standard error of the mean
+    margin: float  # how much longer it may take only because this is an estimate
+    impls: tuple[str, ...]
+    count: int = 0  # executions of this very kernel in the reference
+    other_type: str = ""  # the shape that stands in for it, where only the data type differs
+
+
+class _Known(Struct, gc=False):
+    kernel: Kernel
+    times: Times
+    impls: tuple[str, ...]
+    expected: Expected | None = None  # made when first needed
+
+
+class _Kind(Struct):
+    """Kernels that differ only in their dimensions, by size."""
+
+    members: list[_Known]
+    points: list[tuple[float, ...]]
+    sizes: list[float]
+    mean_over_typical: float
+
+
+def kernel_id(kernel: Kernel) -> KernelId:
+    return kernel.runtime, kernel.device, kernel.op, kernel.name
+
+
+def one_offs(profile: Profile) -> set[Kernel]:
+    """The kernels whose slowest execution was a lone stall, which says nothing about how the model runs."""
+    whole: dict[tuple[str, str], float] = defaultdict(float)
+    for kernel, times in profile.times.items():
+        whole[runtimes.view_of(kernel.runtime), kernel.device] += times.seconds
+    found = {
+        kernel
+        for kernel, times in profile.times.items()
+        if times.slowest > ONE_OFF_SHARE * whole[runtimes.view_of(kernel.runtime), kernel.device]
+        and times.count > 1
+        and times.slowest > ONE_OFF_RATIO * times.without_slowest().mean
+    }
+    return found if len(found) <= MAX_ONE_OFFS else set()
+
+
+class Expectations:
+    def __init__(self, reference: Profile) -> None:
+        self.reference = reference
+        self.stalled = one_offs(reference)
+        self._known: dict[KernelId, _Known] = {}
+        self._op_impls: dict[tuple[str, str, str], set[str]] = defaultdict(set)
+        self._kinds: dict[tuple[str, ...], _Kind] | None = None
+        self._untyped: dict[KernelId, _Known] = {}
+        self._estimates: dict[Kernel, Expected | None] = {}
+        for kernel, times in reference.times.items():
+            self._op_impls[kernel.runtime, kernel.device, kernel.op].add(kernel.impl)
+            if kernel.name and times.count:
+                times = times.without_slowest() if kernel in self.stalled else times
+                known = self._known.setdefault(kernel_id(kernel), _Known(kernel, times, (kernel.impl,)))
+                if known.kernel is not kernel:
+                    known.times, known.impls = known.times + times, (*known.impls, kernel.impl)
+
+    def of(self, kernel: Kernel) -> Expected | None:
+        if known := self._known.get(kernel_id(kernel)):
+            return _as_seen(known)
+        if not kernel.shape:
+            return None
+        if kernel not in self._estimates:
+            if len(self._estimates) >= MAX_CACHED:
+                self._estimates.clear()
+            self._estimates[kernel] = self._estimate(kernel)
+        return self._estimates[kernel]
+
+    def impls_of_op(self, kernel: Kernel) -> set[str]:
+        return self._op_impls.get((kernel.runtime, kernel.device, kernel.op), set())
+
+    def _estimate(self, kernel: Kernel) -> Expected | None:
+        if self._kinds is None:
+            self._kinds = _kinds(self._known.values())
+            self._untyped = {_untyped_id(known.kernel): known for known in self._known.values()}
+        key, point = _kind_and_point(kernel)
+        if kind := self._kinds.get(key):
+            return _from_neighbours(kernel, point, kind, tuple(self.impls_of_op(kernel)))
+        if known := self._untyped.get(_untyped_id(kernel)):
+            return replace(_as_seen(known), count=0, other_type=known.kernel.shape)
+        return None
+
+
+def _as_seen(known: _Known) -> Expected:
+    if known.expected is None:
+        times, tick = known.times, known.kernel.tick_seconds
+        mean = max(times.mean, tick / 2)
+        margin = tick if mean < SHORT_TICKS * tick else 0
+        error = math.sqrt(times.variance / times.count)
+        known.expected = Expected(mean, max(times.typical, tick / 2), error, margin, known.impls, times.count)
+    return known.expected
+
+
+def _from_neighbours(
+    kernel: Kernel, point: tuple[float, ...], kind: _Kind, impls: tuple[str, ...]
+) -> Expected | None:
+    start = max(0, min(bisect_left(kind.sizes, sum(point)) - CANDIDATES // 2, len(kind.sizes) - CANDIDATES))
+    distances = map(math.dist, kind.points[start : start + CANDIDATES], repeat(point))
+    nearest = heapq.nsmallest(NEIGHBOURS, zip(distances, range(start, start + CANDIDATES), strict=False))
+    if nearest[0][0] > MAX_DISTANCE:
+        return None
+    near = [kind.members[index] for distance, index in nearest if distance <= 1.5 * nearest[0][0] + 0.5]
+    # Logarithms: of how much more work this kernel does than each neighbour, and of that one's time.
+    steps = [math.log(_work_ratio(kernel, known.kernel)) for known in near]
+    times = [math.log(_as_seen(known).typical) for known in near]
+    power = _power_of_work(steps, times)
+    guesses = sorted(time + power * step for step, time in zip(steps, times, strict=True))
+    typical = math.exp((guesses[len(guesses) // 2] + guesses[(len(guesses) - 1) // 2]) / 2)
+    mean = typical * kind.mean_over_typical
+    # Less work may save no time at all, where fixed costs rule.
+    gap = min(steps, key=abs)
+    doublings = max(abs(gap), nearest[0][0] / 2) / math.log(2)
+    margin = mean * (BASE_MARGIN + MARGIN_PER_DOUBLING * doublings + 0.5 * math.expm1(max(0, -gap) * power))
+    return Expected(mean, typical, 0, margin + kernel.tick_seconds, impls)
+
+
+def _power_of_work(steps: list[float], times: list[float]) -> float:
+    """Time grows as work to this power: 1 for arithmetic, and less where fixed costs count."""
+    if len(steps) < 3 or max(steps) - min(steps) < 0.3:
+        return 1
+    middle = sum(steps) / len(steps)
+    spread = [step - middle for step in steps]
+    return min(1, max(0.5, -sum(map(mul, spread, times)) / sum(map(mul, spread, spread))))
+
+
+def _work_ratio(kernel: Kernel, other: Kernel) -> float:
+    if kernel.flops and other.flops:
+        return kernel.flops / other.flops
+    if kernel.tensor_bytes and other.tensor_bytes:
+        return kernel.tensor_bytes / other.tensor_bytes
+    if (elements := _elements(kernel)) and (others := _elements(other)):
+        return elements / others
+    # One changed size, such as a length, shows in several dimensions. It counts once.
+    changes = set(zip(_kind_and_point(kernel)[1], _kind_and_point(other)[1], strict=True))
+    return math.exp(max(-50, min(50, sum({round(new - old, 1) for new, old in changes}))))
+
+
+def _elements(kernel: Kernel) -> float:
+    tensors = _TENSOR.findall(kernel.shape)
+    return min(1e30, sum(math.prod(map(int, filter(None, dims.split("x")))) for dims in tensors))
+
+
+def _kinds(kernels: Iterable[_Known]) -> dict[tuple[str, ...], _Kind]:
+    groups = defaultdict(list)
+    for known in kernels:
+        key, point = _kind_and_point(known.kernel)
+        groups[key].append((sum(point), point, known))
+    kinds = {}
+    for key, group in groups.items():
+        group.sort(key=lambda member: member[:2])
+        sizes, points, members = map(list, zip(*group, strict=True))
+        typical = sum(_as_seen(known).typical * known.times.count for known in members)
+        kinds[key] = _Kind(
+            members, points, sizes, sum(_as_seen(k).mean * k.times.count for k in members) / typical
+        )
+    return kinds
+
+
+def _kind_and_point(kernel: Kernel) -> tuple[tuple[str, ...], tuple[float, ...]]:
+    form, point = _form_and_point(kernel.shape)
+    return (kernel.runtime, kernel.device, kernel.op, kernel.layer, form), point
+
+
+@lru_cache(1024)
+def _form_and_point(shape: str) -> tuple[str, tuple[float, ...]]:
+    """A shape without its dimensions, and their logarithms."""
+    parts = _TYPE_OR_NUMBER.split(shape)  # text, type, number, text, ...
+    form = "\0".join([*parts[::3], *(type or "" for type in parts[1::3])])
+    return form, tuple([math.log(int(number) or 0.5) for number in parts[2::3] if number])
+
+
+def _untyped_id(kernel: Kernel) -> KernelId:
+    return kernel.runtime, kernel.device, kernel.op, f"{kernel.layer} {_TYPES.sub('', kernel.shape)}"

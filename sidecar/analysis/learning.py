@@ -1,0 +1,87 @@
+"""When a profile is enough for a baseline, and what later profiles may teach it: never a slowdown."""
+
+from itertools import accumulate
+
+from sidecar.analysis.expectations import Expectations, kernel_id
+from sidecar.analysis.matching import Row, Tally, match
+from sidecar.analysis.verdicts import Verdict
+from sidecar.store.profiles import Profile
+
+WARM_UP_SHARE = 0.15  # of the evidence for a baseline: that much is left out at the very start
+MAX_REPORTS = 2  # a baseline is made from this many profile files or reports at the most
+MAX_REPEATS = 8  # times `learn_executions`, since one request may run a kernel dozens of times
+ENOUGH_SECONDS = 3
+ENOUGH_EVIDENCE = 5
+HEALTHY_RATIO = 1.05
+NEW_KERNEL_RATIO = 1.25  # beyond the margin of its estimate, a new shape is not taken for normal
+SETTLED_FACTOR = 10  # times `learn_executions`: from there on a kernel's time is frozen
+
+
+def evidence(profile: Profile, learn_executions: int) -> float:
+    """1 when the profile spans many requests. Executions count by their time, so short ones add little."""
+    all_times = profile.times.values()
+    seconds = sum(times.seconds for times in all_times)
+    if not seconds:
+        return profile.executions / (MAX_REPEATS * learn_executions)
+    executions = seconds**2 / sum(times.seconds * times.mean for times in all_times)
+    kernels = seconds**2 / sum(times.seconds**2 for times in all_times)
+    return round(executions / (learn_executions * min(MAX_REPEATS, kernels**2)), 9)
+
+
+def progress(profile: Profile, learn_executions: int) -> float:
+    """1 when it is enough for a baseline. While shapes still vary, that takes some seconds of op time."""
+    found = evidence(profile, learn_executions)
+    by_count = sorted(profile.times.values(), key=lambda times: times.count)
+    reached = list(accumulate(times.seconds for times in by_count))
+    usual = next(
+        (t.count for t, so_far in zip(by_count, reached, strict=True) if 2 * so_far >= reached[-1]), 0
+    )
+    seconds = reached[-1] if reached else 0
+    return min(found, max(2 * usual / learn_executions, seconds / ENOUGH_SECONDS, found / ENOUGH_EVIDENCE))
+
+
+def lesson(expectations: Expectations, trial: Profile, verdict: Verdict, learn_executions: int) -> Profile:
+    """The executions of a healthy trial that the baseline has too few of."""
+    taught = Profile()
+    if verdict.findings or (verdict.lost_sight and not _is_seen_as_ever(expectations.reference, trial)):
+        return taught
+    for rows in match(expectations, trial).values():
+        # Well-known kernels vouch for the rest, so that no chain of estimates can creep upwards.
+        known = [row for row in rows if row.expected and row.expected.count >= learn_executions]
+        tally = Tally.of(row for row in known or rows if row.expected and not row.may_be_paging)
+        if tally.lost <= (HEALTHY_RATIO - 1) * tally.expected + tally.margin:
+            taught.times |= {row.kernel: row.lasting for row in rows if _is_wanted(row, learn_executions)}
+    if taught.times:
+        known_runtimes = expectations.reference.runtimes
+        taught.runtimes = {name: info for name, info in trial.runtimes.items() if name not in known_runtimes}
+    return taught
+
+
+def lowered(baseline: Profile, trial: Profile, ratio: float) -> Profile:
+    """The baseline was learned too slow. The trial replaces it, and other kinds of kernel are scaled down."""
+    result, shown = trial.copy(), set(map(kernel_id, trial.times))
+    estimates = Expectations(trial)
+    for kernel, times in baseline.times.items():
+        # An estimate from the trial is better than a time that stalls have spoiled.
+        if kernel_id(kernel) not in shown and estimates.of(kernel) is None:
+            result.times[kernel] = times.scaled(ratio)
+    return result
+
+
+def _is_wanted(row: Row, learn_executions: int) -> bool:
+    expected = row.expected
+    if not row.kernel.name or row.new_share:
+        return False
+    if expected is None:
+        return True
+    limit = NEW_KERNEL_RATIO * expected.mean + expected.margin
+    return expected.count < SETTLED_FACTOR * learn_executions and row.lasting.mean <= limit
+
+
+def _is_seen_as_ever(reference: Profile, trial: Profile) -> bool:
+    """Other ops may have taken over the work, if they fill as much of the process's CPU time."""
+    was, now = (
+        side.usage.get("op_seconds", 0) / side.usage["cpu_seconds"] if side.usage.get("cpu_seconds") else 0
+        for side in (reference, trial)
+    )
+    return now >= was / 2 > 0

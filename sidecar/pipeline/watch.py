@@ -1,0 +1,215 @@
+"""Learns one source's baseline from its executions, and keeps a verdict on the recent ones.
+
+Executions arrive in rounds, and gather in a trial until there is enough evidence to act on. A healthy trial
+teaches the baseline new shapes. One that differs from the minutes before it starts the recent window anew.
+"""
+
+import math
+from typing import Literal
+
+from msgspec import Struct, field
+
+from sidecar.analysis import learning
+from sidecar.analysis.expectations import Expectations
+from sidecar.analysis.judge import judge
+from sidecar.analysis.matching import Row, match
+from sidecar.analysis.verdicts import Finding, Policy, Verdict
+from sidecar.store.profiles import PackedProfile, Profile
+
+RECENT_SECONDS = 300
+MAX_STALE_SECONDS = 3600
+TRIAL_SECONDS = 60  # a trial with little traffic is acted on after this long
+TRIAL_SHARE = 0.5  # of the evidence that the first baseline needs
+CONFIRMING_TRIALS = 4  # a small change must last for this many trials' worth of evidence
+CLEAR_RATIO = 1.25
+PAUSE_SECONDS = 120  # a finding that returns within this time is the same finding
+MIN_ROUND_LINES = 2000
+
+POLICY = Policy()
+
+Stage = Literal["warming up", "learning", "judging"]
+
+
+class SavedWatch(Struct):
+    stage: Stage = "warming up"
+    baseline: PackedProfile = field(default_factory=PackedProfile)
+    reports: int = 0
+    findings: list[Finding] = []
+    input_at: float = 0
+
+
+class Watch:
+    def __init__(self, source: str, saved: SavedWatch, learn_executions: int, max_kernels: int) -> None:
+        self.source = source
+        self.stage = saved.stage
+        self.learned = saved.baseline.unpack()
+        self.recent = Profile()
+        self.verdict: Verdict | None = None
+        self.findings = saved.findings
+        self.input_at = saved.input_at
+        self.lines_left = 0  # until the next round must end
+        self._learn_executions = learn_executions
+        self._max_kernels = max_kernels
+        self._reports = saved.reports
+        self._pinned: Expectations | None = None
+        self._expectations: Expectations | None = None
+        self._unused_lessons = 0
+        self._trial = Profile()
+        self._trial_at = self._recent_at = self._gap_seconds = 0.0
+        self._earlier: Verdict | None = None  # on the recent window, before the trial joined it
+        self._lines = 0
+        self._last_seen: dict[tuple[str, str], tuple[Finding, float]] = {
+            (finding.op, finding.cause): (finding, saved.input_at) for finding in saved.findings
+        }
+        self._plan_round()
+
+    @property
+    def expectations(self) -> Expectations | None:
+        """None while there is nothing to judge by."""
+        if self._pinned is None and self._expectations is None and self.stage == "judging":
+            self._expectations, self._unused_lessons = Expectations(self.learned.copy()), 0
+        return self._pinned or self._expectations
+
+    def pin(self, expectations: Expectations) -> None:
+        self._pinned, self.recent, self._trial, self._earlier = expectations, Profile(), Profile(), None
+        self._plan_round()
+
+    def saved(self) -> SavedWatch:
+        return SavedWatch(
+            self.stage, PackedProfile.of(self.learned), self._reports, self.findings, self.input_at
+        )
+
+    def is_stale(self, now: float) -> bool:
+        """Input that comes rarely, such as profile files, speaks for longer."""
+        return now - self.input_at > min(MAX_STALE_SECONDS, max(RECENT_SECONDS, 2.2 * self._gap_seconds))
+
+    def count_lines(self, lines: int) -> None:
+        self.lines_left -= lines
+        self._lines += lines
+
+    def take(self, fresh: Profile, now: float, is_report: bool = False) -> list[Row]:
+        """End a round. Return its executions beside what was expected of them, for the counters."""
+        planned, rows = self.lines_left <= 0, []
+        if fresh.times:
+            if self.is_stale(now):
+                self.recent, self._trial, self._earlier = Profile(), Profile(), None
+            self._gap_seconds, self.input_at = now - (self.input_at or now), now
+        if (expectations := self.expectations) is None:
+            self._learn(fresh, is_report, planned)
+        elif fresh.times:
+            rows = [row for view in match(expectations, fresh).values() for row in view]
+            self._judge(fresh, expectations, now, is_report)
+        else:
+            self._trial.merge(fresh)
+            self.recent.merge(fresh)
+        if planned:
+            self._plan_round()
+        return rows
+
+    def _plan_round(self) -> None:
+        """Rounds also end after so many lines, so that a replay learns as live traffic does."""
+        if self._pinned is None and self.stage != "judging":
+            self.lines_left, self._lines = max(10, self.learned.executions // 10), 0
+        else:  # judging takes time for each kernel, and must stay cheap beside reading
+            kernels = max(len(self.learned.times), len(self.recent.times))
+            self.lines_left = max(MIN_ROUND_LINES, self._lines // 8, kernels**2 // 20)
+
+    def _learn(self, fresh: Profile, is_report: bool, planned: bool) -> None:
+        self.learned.merge(fresh)
+        self.learned.limit(self._max_kernels)
+        self._reports += is_report and bool(fresh.times)
+        if not (planned or is_report):
+            return
+        progress = learning.progress(self.learned, self._learn_executions)
+        if self.stage == "warming up" and not is_report:
+            if progress >= learning.WARM_UP_SHARE:
+                self.stage, self.learned = "learning", Profile(runtimes=self.learned.runtimes)
+        elif progress >= 1 or self._reports >= learning.MAX_REPORTS:
+            self.stage = "judging"
+
+    def _judge(self, fresh: Profile, expectations: Expectations, now: float, is_report: bool) -> None:
+        if not self._trial.times:
+            self._trial_at = now
+        if not self.recent.times:
+            self._recent_at = now
+        for window in (self._trial, self.recent):
+            window.merge(fresh)
+            window.limit(self._max_kernels)
+        evidence = learning.evidence(self._trial, self._learn_executions) / TRIAL_SHARE
+        evidence = max(evidence, (now - self._trial_at) / TRIAL_SECONDS, is_report * CONFIRMING_TRIALS)
+        verdict = None
+        if evidence >= 1:
+            verdict = self._weigh_trial(expectations, now, confirmed=evidence >= CONFIRMING_TRIALS)
+        self.verdict = verdict or judge(self.expectations or expectations, self.recent, POLICY)
+        if not self._trial.times:
+            self._earlier = self.verdict
+        # A few executions after a start or a pause neither raise a finding nor end one.
+        if self._earlier or evidence >= 1:
+            self._publish(self.verdict.findings, now)
+
+    def _weigh_trial(self, expectations: Expectations, now: float, confirmed: bool) -> Verdict | None:
+        """Return the verdict on the trial, if the trial has become the recent window."""
+        trial, verdict = self._trial, judge(expectations, self._trial, POLICY)
+        step = _step(self._earlier, verdict)
+        turned = self._earlier is not None and _causes(verdict) != _causes(self._earlier)
+        in_doubt = verdict.is_faster or (turned and step < math.log(CLEAR_RATIO))
+        if in_doubt and not confirmed:
+            return None
+        self._trial = Profile()
+        if self._pinned is None and self._improve_baseline(expectations, trial, verdict):
+            self.recent, self._recent_at = trial, now
+            return None
+        changed = step >= math.log(CLEAR_RATIO) or (turned and step >= math.log(POLICY.whole_ratio) / 2)
+        if changed or self._earlier is None or now - self._recent_at >= RECENT_SECONDS:
+            self.recent, self._recent_at = trial, now
+            return verdict
+        return None
+
+    def _improve_baseline(self, expectations: Expectations, trial: Profile, verdict: Verdict) -> bool:
+        """True if the baseline has come down, so that earlier executions no longer compare with it."""
+        if verdict.is_faster and verdict.lasting_ratio and not verdict.findings:
+            self.learned, self._expectations = (
+                learning.lowered(self.learned, trial, verdict.lasting_ratio),
+                None,
+            )
+            return True
+        lesson = learning.lesson(expectations, trial, verdict, self._learn_executions)
+        self.learned.merge(lesson)
+        self.learned.limit(self._max_kernels)
+        self._unused_lessons += lesson.executions
+        unjudged = any(expectations.of(kernel) is None for kernel in lesson.times)
+        if unjudged or self._unused_lessons >= self.learned.executions // 4:
+            self._expectations = None
+        return False
+
+    def _publish(self, findings: list[Finding], now: float) -> None:
+        earlier = {
+            key: one
+            for key, (one, at) in self._last_seen.items()
+            if now - at <= PAUSE_SECONDS + self._gap_seconds
+        }
+        self._last_seen = {key: self._last_seen[key] for key in earlier}
+        for finding in findings:
+            first = earlier.get((finding.op, finding.cause))
+            finding.source, finding.since = self.source, first.since if first else self._recent_start(now)
+            self._last_seen[finding.op, finding.cause] = (first or finding, now)
+        self.findings = findings
+
+    def _recent_start(self, now: float) -> float:
+        return self._trial_at if now - self._trial_at < RECENT_SECONDS else now
+
+    def first_evidence(self, finding: Finding) -> str:
+        """It stays the same while the finding lasts, so that it can be a label."""
+        return self._last_seen.get((finding.op, finding.cause), (finding,))[0].evidence
+
+
+def _step(earlier: Verdict | None, later: Verdict) -> float:
+    if earlier is None:
+        return 0
+    if (earlier.verdict == "could not compare") != (later.verdict == "could not compare"):
+        return math.inf
+    return abs(math.log((later.lasting_ratio or 1) / (earlier.lasting_ratio or 1)))
+
+
+def _causes(verdict: Verdict) -> set[str]:
+    return {finding.cause for finding in verdict.findings}

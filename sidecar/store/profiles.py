@@ -1,0 +1,163 @@
+"""A profile: how long each kernel took, and under what conditions.
+
+A baseline, a live window, a capture and each side of `compare` are all profiles. One does not depend on the
+order or the batching of its input, and two can be merged.
+"""
+
+import math
+from bisect import bisect_right
+from itertools import accumulate
+
+from msgspec import Struct
+
+from sidecar.model.records import OTHER, Kernel, RuntimeInfo
+
+BUCKETS_PER_OCTAVE = 4
+# From 1 ns to over a day. Bucket n holds the times above bound n - 1, up to bound n.
+BOUNDS = [1e-9 * 2 ** (n / BUCKETS_PER_OCTAVE) for n in range(47 * BUCKETS_PER_OCTAVE)] + [math.inf]
+_scaled_bounds: dict[float, list[float]] = {}
+
+RuntimeDevice = tuple[str, str]
+
+
+class Times(Struct, gc=False, array_like=True):
+    """The self times of one kernel. Reports of means give a count and a sum, and nothing else."""
+
+    count: int = 0
+    seconds: float = 0
+    squares: float = 0
+    slowest: float = 0
+    first_bucket: int = 0
+    buckets: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, ordered: list[float], units_per_second: float) -> "Times":
+        if (bounds := _scaled_bounds.get(units_per_second)) is None:
+            bounds = _scaled_bounds[units_per_second] = [bound * units_per_second for bound in BOUNDS]
+        count, zeros = len(ordered), bisect_right(ordered, 0)
+        # Times that were too short for the clock join the shortest one, to keep the range small.
+        first = bisect_right(bounds, ordered[min(zeros, count - 1)])
+        buckets: list[int] = []
+        done = 0
+        while done < count:
+            end = bisect_right(ordered, bounds[first + len(buckets)], done)
+            buckets.append(end - done)
+            done = end
+        sums = sum(ordered) / units_per_second, (math.hypot(*ordered) / units_per_second) ** 2
+        return cls(count, *sums, ordered[-1] / units_per_second, first, tuple(buckets))
+
+    @classmethod
+    def from_moments(cls, count: int, mean: float, stdev: float | None) -> "Times":
+        return cls(count, count * mean, 0 if stdev is None else count * (mean**2 + stdev**2))
+
+    def __add__(self, other: "Times") -> "Times":
+        low, high = (self, other) if self.first_bucket <= other.first_bucket else (other, self)
+        first, buckets = high.first_bucket, list(high.buckets)
+        if low.buckets:
+            first, start = low.first_bucket, high.first_bucket - low.first_bucket
+            buckets = [*low.buckets, *[0] * (start + len(high.buckets) - len(low.buckets))]
+            for index, count in enumerate(high.buckets, start):
+                buckets[index] += count
+        sums = self.count + other.count, self.seconds + other.seconds, self.squares + other.squares
+        return Times(*sums, max(self.slowest, other.slowest), first, tuple(buckets))
+
+    @property
+    def mean(self) -> float:
+        return self.seconds / self.count if self.count else 0
+
+    @property
+    def variance(self) -> float:
+        return max(0, self.squares / self.count - self.mean**2) if self.squares else 0
+
+    @property
+    def typical(self) -> float:
+        """The lower quartile: what an execution takes when nothing holds it up."""
+        mean = self.mean
+        if not self.buckets or self.variance < (0.05 * mean) ** 2:
+            return mean  # more exact than the buckets
+        wanted = sum(self.buckets) / 4
+        index, reached = next(item for item in enumerate(accumulate(self.buckets)) if item[1] >= wanted)
+        steps = self.first_bucket + index - (reached - wanted) / self.buckets[index]
+        return min(mean, BOUNDS[0] * math.pow(2, steps / BUCKETS_PER_OCTAVE))
+
+    def without_slowest(self) -> "Times":
+        rest = self.count - 1, self.seconds - self.slowest, max(0, self.squares - self.slowest**2)
+        return Times(*rest, 0, self.first_bucket, self.buckets)
+
+    def scaled(self, factor: float) -> "Times":
+        first = max(0, self.first_bucket + round(math.log2(factor) * BUCKETS_PER_OCTAVE))
+        sums = self.seconds * factor, self.squares * factor**2, self.slowest * factor
+        return Times(self.count, *sums, first, self.buckets)
+
+
+class Creations(Struct, frozen=True, array_like=True):
+    """Kernel creations that no cache spared."""
+
+    count: int = 0
+    seconds: float = 0
+
+    def __add__(self, other: "Creations") -> "Creations":
+        return Creations(self.count + other.count, self.seconds + other.seconds)
+
+
+class Profile(Struct):
+    times: dict[Kernel, Times] = {}
+    creations: dict[RuntimeDevice, Creations] = {}
+    runtimes: dict[str, RuntimeInfo] = {}
+    usage: dict[str, float] = {}  # counters of the model's processes, by quantity
+
+    @property
+    def executions(self) -> int:
+        return sum(times.count for times in self.times.values())
+
+    def add(self, kernel: Kernel, times: Times) -> None:
+        known = self.times.get(kernel)
+        self.times[kernel] = times if known is None else known + times
+
+    def add_creations(self, where: RuntimeDevice, creations: Creations) -> None:
+        self.creations[where] = self.creations.get(where, Creations()) + creations
+
+    def add_usage(self, quantity: str, increase: float) -> None:
+        self.usage[quantity] = self.usage.get(quantity, 0) + increase
+
+    def merge(self, other: "Profile") -> None:
+        for kernel, times in other.times.items():
+            self.add(kernel, times)
+        for where, creations in other.creations.items():
+            self.add_creations(where, creations)
+        for quantity, increase in other.usage.items():
+            self.add_usage(quantity, increase)
+        self.runtimes |= other.runtimes
+
+    def copy(self) -> "Profile":
+        return Profile(dict(self.times), dict(self.creations), dict(self.runtimes), dict(self.usage))
+
+    def limit(self, kernels: int) -> None:
+        """Past the limit, the cheapest third lose their names. Their time stays, and cannot be judged."""
+        if len(self.times) > kernels:
+            named = sorted(
+                filter(lambda kernel: kernel.name, self.times), key=lambda k: self.times[k].seconds
+            )
+            for kernel in named[: len(self.times) - 2 * kernels // 3]:
+                self.add(Kernel(kernel.runtime, kernel.device, kernel.op), self.times.pop(kernel))
+        if len(self.times) > kernels:  # the ops themselves are too many
+            for kernel in [kernel for kernel in self.times if not kernel.name]:
+                self.add(Kernel(kernel.runtime, kernel.device, OTHER), self.times.pop(kernel))
+
+
+class PackedProfile(Struct):
+    """A profile as JSON can hold it, for the state file."""
+
+    times: list[tuple[Kernel, Times]] = []
+    creations: list[tuple[RuntimeDevice, Creations]] = []
+    runtimes: dict[str, RuntimeInfo] = {}
+    usage: dict[str, float] = {}
+
+    @classmethod
+    def of(cls, profile: Profile) -> "PackedProfile":
+        return cls(
+            list(profile.times.items()), list(profile.creations.items()), profile.runtimes, profile.usage
+        )
+
+    def unpack(self) -> Profile:
+        return Profile(dict(self.times), dict(self.creations), self.runtimes, self.usage)
