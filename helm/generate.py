@@ -1,9 +1,17 @@
-"""Writes the dashboards, and the files in helm/plain for use without Helm. A test keeps them current."""
+"""Writes all that the chart takes from the code, and helm/plain for use without Helm. A test keeps it current."""
 
+import json
+import re
 import subprocess
 from pathlib import Path
 
+import yaml
+
 from helm import dashboards
+from sidecar.analysis import verdicts
+from sidecar.config import Config
+from sidecar.model import runtimes
+from sidecar.model.catalog import RESERVED_LABELS
 
 HELM = Path(__file__).parent
 CHART = HELM / "opwatch"
@@ -15,14 +23,55 @@ def printed(what, *options):
     return text.partition("print.yaml\n")[2].strip() + "\n"
 
 
-def files():
-    header = "# Made by `make generate` from the chart in helm/opwatch.\n"
-    plain = {
-        HELM / "plain" / f"{what}.yaml": header + printed(what) for what in ("patch", "snippet", "rules")
+def facts():
+    known = {
+        "enclosingRuntimes": "|".join(runtimes.ENCLOSES),
+        "referenceImpl": runtimes.REFERENCE_IMPL,
+        "wrapperImpl": runtimes.WRAPPER_IMPL,
+        "minOverlap": verdicts.Policy().min_overlap,
     }
-    return plain | {CHART / "dashboards" / name: text for name, text in dashboards.files().items()}
+    header = "{{/* Made by `make generate` from the sidecar's code. */}}"
+    return f'{header}\n{{{{- define "opwatch.facts" -}}}}\n{yaml.safe_dump(known)}{{{{- end }}}}\n'
+
+
+def values():
+    text = (CHART / "values.yaml").read_text()
+    defaults = {
+        "ratio": verdicts.PAGING_RATIO,
+        "minLostShare": verdicts.PAGING_LOST_SHARE,
+        "dataMovingOps": "|".join(runtimes.DATA_MOVING_OPS),
+    }
+    for name, value in defaults.items():
+        text = re.sub(rf"(?s)(\n  slowdown:.*?\n    {name}: )[^\n]*", rf"\g<1>{value}", text, count=1)
+    return text
+
+
+def schema():
+    document = json.loads((CHART / "values.schema.json").read_text())
+    sidecar = document["properties"]["sidecar"]["properties"]
+    rules = (CHART / "templates/_rules.tpl").read_text()
+    document["definitions"]["alert"]["enum"] = re.findall(r'\(list \. "(Opwatch\w+)"', rules)
+    sidecar["labels"]["propertyNames"]["not"]["enum"] = sorted(RESERVED_LABELS)
+    own_values = ("labels", "sources", "listen")
+    sidecar["settings"]["propertyNames"]["enum"] = [
+        key for key in Config.__struct_fields__ if key not in own_values
+    ]
+    return json.dumps(document, indent=2) + "\n"
+
+
+def files():
+    """In order, since the later ones are rendered from the earlier."""
+    yield CHART / "templates/_facts.tpl", facts()
+    yield CHART / "values.yaml", values()
+    yield CHART / "values.schema.json", schema()
+    yield from ((CHART / "dashboards" / name, text) for name, text in dashboards.files().items())
+    for what in ("patch", "snippet", "rules"):
+        yield (
+            HELM / "plain" / f"{what}.yaml",
+            f"# Made by `make generate` from the chart in helm/opwatch.\n{printed(what)}",
+        )
 
 
 if __name__ == "__main__":
-    for path, text in files().items():
+    for path, text in files():
         path.write_text(text)

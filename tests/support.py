@@ -69,6 +69,23 @@ def report(*arguments):
     return json.loads(result.stdout)
 
 
+def compare(folder, old, new, *options):
+    """The exit code and the JSON, for the content of two files."""
+    (folder / "old").write_bytes(old)
+    (folder / "new").write_bytes(new)
+    result = run("compare", folder / "old", folder / "new", "--format", "json", *options)
+    return result.exit_code, json.loads(result.stdout)
+
+
+def slowdown(after, before=None, **labels):
+    """From the counters of one scrape, or their increase between two."""
+    compared, expected = (
+        after.sum(name, **labels) - (before.sum(name, **labels) if before else 0)
+        for name in ("inference_op_compared_seconds_total", "inference_op_expected_seconds_total")
+    )
+    return compared / expected
+
+
 def wait_for(condition, seconds=30):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -155,20 +172,19 @@ class Harness:
                 time.sleep(0.005)
                 self.now += 0.05
 
-    def scrape(self, seconds=0):
+    def scrape(self, seconds=0, only=""):
+        """`only` names how the wanted metrics begin, since parsing all of them takes a while."""
         self.read(seconds)
         labels = {"": self.config.labels} | {
             source.name: source.labels for source in self.config.all_sources()
         }
-        return Scrape(
-            generate_latest(
-                SnapshotCollector(self.engine.snapshot(), labels, self.config.max_samples)
-            ).decode()
-        )
+        collector = SnapshotCollector(self.engine.snapshot(), labels, self.config.max_samples)
+        lines = generate_latest(collector).decode().splitlines(True)
+        return Scrape("".join(line for line in lines if line.startswith(only)))
 
     def findings(self):
         """As `/findings` gives them."""
-        self.scrape()
+        self.scrape(only=())
         found = api.findings(self.engine.rounds.watches.values(), self.started + self.now)
         return json.loads(msgspec.json.encode(found))
 

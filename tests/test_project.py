@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 
 import pytest
 
@@ -10,7 +11,12 @@ from sidecar.model.records import Reason
 from tests.support import ROOT
 
 SHARED = {"model", "errors", "units", "__version__"}
-STAGES = {"model": set(), "inputs": set(), "formats": set()}
+# The first two also run where nothing else of ours is installed.
+STAGES = {"probe": set(), "relay": {"probe"}, "model": SHARED}
+STAGES |= {"inputs": SHARED | {"probe", "relay"}, "formats": SHARED | {"probe"}, "store": SHARED}
+STAGES |= {"analysis": SHARED | {"store"}, "export": SHARED | {"store", "formats"}}
+STAGES["pipeline"] = SHARED | set(STAGES) | {"config", "tuning"}
+STAGES["web"] = SHARED | {"store", "analysis", "export", "pipeline"}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
@@ -26,9 +32,16 @@ def imported(path):
 def test_imports_run_one_way(stage):
     names = {name for path in (ROOT / "sidecar" / stage).rglob("*.py") for name in imported(path)}
     ours = {name.split(".")[1] for name in names if name.startswith("sidecar.")}
-    assert ours <= SHARED | STAGES[stage] | {stage}
+    assert ours <= STAGES[stage] | {stage}
+    if stage in ("probe", "relay"):
+        assert {name.split(".")[0] for name in names} <= sys.stdlib_module_names | {"sidecar", "None"}
     if stage in ("inputs", "formats"):
         assert not any(name.startswith("prometheus_client") for name in names)
+
+
+def test_no_two_modules_share_a_name():
+    names = [path.stem for path in (ROOT / "sidecar").rglob("*.py") if not path.stem.startswith("__")]
+    assert sorted(names) == sorted(set(names))
 
 
 def test_the_metric_reference_is_the_catalog():

@@ -11,10 +11,14 @@ sidecar:
   # A native sidecar (Kubernetes 1.29+) starts first, stops last and lets Jobs complete. false: a plain container.
   native: true
   port: 9810
+  # null leaves the user ID to the platform, as OpenShift needs.
   runAsUser: 65532
-  # Request and limit alike, so that the pod can stay Guaranteed. Memory has room for the daemon at its caps
-  # and for the process that reads a profile file (profile_memory_bytes below).
-  cpu: 200m
+  # Autoscalers add the request to the model's, so it is close to what the sidecar uses.
+  cpuRequest: 10m
+  cpuLimit: 500m
+  # Request and limit alike, in place of those two. A pod needs that to stay Guaranteed.
+  cpu: ""
+  # Room for the daemon at its caps, and for the process that reads a profile file (profile_memory_bytes below).
   memory: 256Mi
   # Labels for every series, such as `model: resnet50`.
   labels: {}
@@ -27,9 +31,9 @@ sidecar:
     last_scrape_seconds: 20
 
 volume:
-  # In both containers. The log is verbose.log here; write profile files to this folder too.
+  # In both containers. Timings are kept here until they are counted; write profile files to this folder too.
   mountPath: /var/log/opwatch
-  # The pod is evicted above this. Allow for the write rate times the longest outage of the sidecar.
+  # Timings take at most half of this, and are dropped and counted when the sidecar is away for longer.
   sizeLimit: 2Gi
 
 # The inference container, for the named templates and the patch.
@@ -40,18 +44,22 @@ app:
     name: model
   # The container's name.
   container: app
-  # Its command, which is wrapped so that stdout goes to the log. The container's `args` still follow.
+  # Its command, which runs behind the relay. The container's `args` still follow.
   command: [python, serve.py]
   # Variables to add, such as ONEDNN_VERBOSE: "1" and MKL_VERBOSE: "1". None is set unless you name it here:
   # ONEDNN_VERBOSE can crash OpenVINO. docs/runtimes/onednn.md has the details.
   env: {}
+
+# For Knative and serverless KServe: the sidecar is a plain container with no port, probe or hook.
+knative: false
 
 baseline:
   # A ConfigMap with the key baseline.json, from `opwatch baseline`. Empty: each pod learns its own.
   configMap: ""
 
 processMemory:
-  # A regular expression for the inference command line. Setting it shares the pod's process namespace.
+  # Only for a model that does not run behind the relay, which reports memory by itself: a regular expression
+  # for its command line. Setting it shares the pod's process namespace.
   pattern: ""
 
 tls:
@@ -83,12 +91,15 @@ example:
 podLabels:
   opwatch/scrape: "true"
 
+# The PodMonitor and the PrometheusRule are made where the cluster has these kinds. Set this to make them
+# regardless, as with `helm template` and the GitOps tools that run it.
+prometheusOperator: false
+
 # For the PodMonitor and the PrometheusRule. kube-prometheus-stack selects both by its Helm release's name.
 operatorLabels:
   release: kube-prometheus-stack
 
 podMonitor:
-  # Made only where the cluster has this kind.
   enabled: true
   # Empty means every namespace.
   namespaces: []
@@ -106,7 +117,6 @@ dashboards:
   annotations: {}
 
 rules:
-  # Made only where the cluster has this kind.
   enabled: true
   interval: 30s
   # The window of every rate: at least four scrape intervals.
@@ -122,14 +132,14 @@ rules:
   # Severities by alert name, in place of the defaults.
   severity: {}
   slowdown:
-    # Time over expected time, shape by shape.
+    # A lasting finding pages from this ratio of time to expected time. Below it, it is a warning.
     ratio: 1.3
-    # One op fires only if it costs the workload this share of its expected time.
+    # It must also cost the workload this share of its expected time.
     minLostShare: 0.25
     # Expected op seconds per second below which a pod or workload counts as idle.
     minBusy: 0.001
     # A regular expression. These oneDNN ops take several times as long in a process whose allocator
-    # happens to hand them fresh pages, so they count only from a higher ratio.
+    # happens to hand them fresh pages, so the rollout alert counts them only from a higher ratio.
     dataMovingOps: reorder|eltwise|binary|concat|sum
     dataMovingRatio: 5
   rollout:
@@ -144,13 +154,16 @@ rules:
     # Creation time as a share of op time.
     share: 0.1
   memoryGrowth:
-    # Fires on this much growth in each of two periods in a row.
+    # Fires on this much growth in each of two periods in a row, or on a fifth of it three times in six periods.
     ratio: 1.1
     periodSeconds: 3600
   noRecords:
     seconds: 1800
   lag:
     bytes: 67108864
+  disk:
+    # Three quarters of volume.sizeLimit.
+    bytes: 1610612736
 
 # For `helm template` only: print `patch`, `snippet` or `rules` instead of the release. See helm/plain.
 print: ""

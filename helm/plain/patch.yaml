@@ -1,7 +1,7 @@
 # Made by `make generate` from the chart in helm/opwatch.
 # A strategic merge patch for a Deployment, StatefulSet or DaemonSet.
 # Set the workload's kind and name, the inference container's name, and its own command
-# after the first four items of `command`.
+# in place of the last items of `command`.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -13,6 +13,33 @@ spec:
         opwatch/scrape: "true"
     spec:
       initContainers:
+        - name: opwatch-install
+          image: "opwatch:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command: [cp, -Rf, /opt/opwatch/relay/., /opt/opwatch-relay]
+          resources:
+            requests:
+              cpu: "10m"
+              memory: "256Mi"
+            limits:
+              cpu: "500m"
+              memory: "256Mi"
+          securityContext:
+            runAsUser: 65532
+            runAsGroup: 65532
+            runAsNonRoot: true
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
+            seccompProfile:
+              type: RuntimeDefault
+          volumeMounts:
+            - name: opwatch-relay
+              mountPath: /opt/opwatch-relay
+            - name: opwatch-no-token
+              mountPath: /var/run/secrets/kubernetes.io/serviceaccount
+              readOnly: true
         - name: opwatch
           image: "opwatch:0.1.0"
           imagePullPolicy: IfNotPresent
@@ -37,11 +64,6 @@ spec:
           ports:
             - name: opwatch
               containerPort: 9810
-          lifecycle:
-            postStart:
-              exec:
-                # Reclaiming needs write access, whatever user the application runs as.
-                command: [sh, -c, 'umask 0; touch -a "$0" || true', "/var/log/opwatch/verbose.log"]
           livenessProbe:
             httpGet:
               path: /healthz
@@ -52,10 +74,10 @@ spec:
             failureThreshold: 6
           resources:
             requests:
-              cpu: "200m"
+              cpu: "10m"
               memory: "256Mi"
             limits:
-              cpu: "200m"
+              cpu: "500m"
               memory: "256Mi"
           securityContext:
             runAsUser: 65532
@@ -72,26 +94,32 @@ spec:
               mountPath: "/var/log/opwatch"
             - name: opwatch-state
               mountPath: /var/lib/opwatch
-            # Kubernetes adds the pod's API token to each container that has nothing mounted here.
             - name: opwatch-no-token
               mountPath: /var/run/secrets/kubernetes.io/serviceaccount
               readOnly: true
       containers:
         - name: "app"
           command:
+            - /opt/opwatch-relay/busybox
             - sh
-            - -c
-            - '(umask 0; : >>"$0"); exec "$@" >>"$0"'
-            - "/var/log/opwatch/verbose.log"
+            - /opt/opwatch-relay/start
+            - "/var/log/opwatch"
+            - "2Gi"
             - python
             - serve.py
           volumeMounts:
             - name: opwatch-logs
               mountPath: "/var/log/opwatch"
+            - name: opwatch-relay
+              mountPath: /opt/opwatch-relay
+              readOnly: true
       volumes:
         - name: opwatch-logs
           emptyDir:
             sizeLimit: "2Gi"
+        - name: opwatch-relay
+          emptyDir:
+            sizeLimit: 128Mi
         - name: opwatch-state
           emptyDir:
             sizeLimit: 256Mi

@@ -4,27 +4,98 @@ groups:
   - name: opwatch-slowdown
     interval: 30s
     rules:
-      - record: workload_op:inference_op_compared_seconds:rate
-        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op) (rate(inference_op_compared_seconds_total[5m]))
-      - record: workload_op:inference_op_expected_seconds:rate
-        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op) (rate(inference_op_expected_seconds_total[5m]))
+      # The sidecars' judge decides what is slower. These rules only ask whether that lasts, and what it costs.
+      - record: pod:inference_judged_ratio:busy
+        expr: |-
+          max by (cluster, job, namespace, workload, source, pod, instance) (inference_judged_ratio)
+          and (
+            sum by (cluster, job, namespace, workload, source, pod, instance) (rate(inference_op_self_seconds_total[5m])) > 0.001
+            or max by (cluster, job, namespace, workload, source, pod, instance) (inference_report_timestamp_seconds)
+            or max by (cluster, job, namespace, workload, source, pod, instance) (inference_judged_ratio) == 0
+          )
+      - record: pod:inference_finding_lost_share:lasting
+        expr: |-
+          avg_over_time(inference_finding_lost_share[5m])
+          and count_over_time(inference_finding_lost_share[5m])
+            > on (job, instance) group_left () count_over_time(opwatch_build_info[5m]) / 2
+          and on (cluster, job, namespace, workload, source, pod, instance) pod:inference_judged_ratio:busy
+      - record: workload:inference_finding_lost_share:lasting
+        expr: |-
+          sum by (cluster, job, namespace, workload, source, op, cause) (pod:inference_finding_lost_share:lasting)
+          / on (cluster, job, namespace, workload, source) group_left () count by (cluster, job, namespace, workload, source) (pod:inference_judged_ratio:busy)
+      - record: workload:inference_finding_ratio:lasting
+        expr: |-
+          avg by (cluster, job, namespace, workload, source, op, cause) (
+            avg_over_time(inference_finding_ratio[5m]) and pod:inference_finding_lost_share:lasting
+          )
+      - record: workload:inference_finding_ratio:large
+        expr: |-
+          workload:inference_finding_ratio:lasting > 1.3
+          and workload:inference_finding_lost_share:lasting > 0.25
       - alert: OpwatchSlowdown
         expr: |-
-          (
-            (workload_op:inference_op_compared_seconds:rate unless workload_op:inference_op_compared_seconds:rate{runtime="onednn", op=~"reorder|eltwise|binary|concat|sum"} / workload_op:inference_op_expected_seconds:rate < 5) / workload_op:inference_op_expected_seconds:rate > 1.3
-            and workload_op:inference_op_compared_seconds:rate - workload_op:inference_op_expected_seconds:rate
-              > on (cluster, job, namespace, workload, source) group_left () 0.25 * (sum by (cluster, job, namespace, workload, source) (workload_op:inference_op_expected_seconds:rate unless workload_op:inference_op_compared_seconds:rate{runtime="onednn", op=~"reorder|eltwise|binary|concat|sum"} / workload_op:inference_op_expected_seconds:rate < 5) > 0.001)
-          )
-          or on (cluster, job, namespace, workload, source)
-          sum by (cluster, job, namespace, workload, source) (workload_op:inference_op_compared_seconds:rate unless workload_op:inference_op_compared_seconds:rate{runtime="onednn", op=~"reorder|eltwise|binary|concat|sum"} / workload_op:inference_op_expected_seconds:rate < 5)
-            / (sum by (cluster, job, namespace, workload, source) (workload_op:inference_op_expected_seconds:rate unless workload_op:inference_op_compared_seconds:rate{runtime="onednn", op=~"reorder|eltwise|binary|concat|sum"} / workload_op:inference_op_expected_seconds:rate < 5) > 0.001) > 1.3
+          max by (cluster, job, namespace, workload, source, cause) (workload:inference_finding_ratio:large{cause!="stalls"})
         for: 10m
         labels:
           severity: critical
         annotations:
-          summary: "Ops take longer than their baseline, shape by shape."
-          description: "{{ or $labels.op \"The model\" }} in {{ $labels.namespace }}/{{ or $labels.workload $labels.job }} takes {{ $value | printf \"%.2f\" }} times as long as its baseline."
+          summary: "The model is much slower than its baseline, and traffic is not the reason."
+          description: "Source {{ $labels.source }} of {{ $labels.namespace }}/{{ or $labels.workload $labels.job }} takes up to {{ $value | printf \"%.2f\" }} times as long as its baseline. Cause: {{ $labels.cause }}. {{ with printf \"topk(1, inference_finding_lost_share{namespace=%q, workload=%q, source=%q, cause=%q} * ignoring (layer, evidence) group_right () inference_finding_info)\" $labels.namespace $labels.workload $labels.source $labels.cause | query }}{{ with first . }}Most is lost in {{ or (label \"op\" .) \"the model as a whole\" }}{{ with label \"layer\" . }}, layer {{ . }}{{ end }}. {{ label \"evidence\" . }}{{ end }}{{ end }}"
           runbook_url: "docs/runbook.md#opwatchslowdown"
+      - alert: OpwatchSmallSlowdown
+        expr: |-
+          max by (cluster, job, namespace, workload, source, cause) (workload:inference_finding_ratio:lasting{cause!="stalls"})
+          unless on (cluster, job, namespace, workload, source) workload:inference_finding_ratio:large{cause!="stalls"}
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The model is somewhat slower than its baseline, and traffic is not the reason."
+          description: "Source {{ $labels.source }} of {{ $labels.namespace }}/{{ or $labels.workload $labels.job }} takes up to {{ $value | printf \"%.2f\" }} times as long as its baseline. Cause: {{ $labels.cause }}. {{ with printf \"topk(1, inference_finding_lost_share{namespace=%q, workload=%q, source=%q, cause=%q} * ignoring (layer, evidence) group_right () inference_finding_info)\" $labels.namespace $labels.workload $labels.source $labels.cause | query }}{{ with first . }}Most is lost in {{ or (label \"op\" .) \"the model as a whole\" }}{{ with label \"layer\" . }}, layer {{ . }}{{ end }}. {{ label \"evidence\" . }}{{ end }}{{ end }}"
+          runbook_url: "docs/runbook.md#opwatchsmallslowdown"
+      - alert: OpwatchStalls
+        expr: |-
+          max by (cluster, job, namespace, workload, source, cause) (workload:inference_finding_ratio:lasting{cause="stalls"})
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The model's kernels are as fast as ever, but it is being held up."
+          description: "Source {{ $labels.source }} of {{ $labels.namespace }}/{{ or $labels.workload $labels.job }} takes up to {{ $value | printf \"%.2f\" }} times as long as its baseline. Cause: {{ $labels.cause }}. {{ with printf \"topk(1, inference_finding_lost_share{namespace=%q, workload=%q, source=%q, cause=%q} * ignoring (layer, evidence) group_right () inference_finding_info)\" $labels.namespace $labels.workload $labels.source $labels.cause | query }}{{ with first . }}Most is lost in {{ or (label \"op\" .) \"the model as a whole\" }}{{ with label \"layer\" . }}, layer {{ . }}{{ end }}. {{ label \"evidence\" . }}{{ end }}{{ end }}"
+          runbook_url: "docs/runbook.md#opwatchstalls"
+      - alert: OpwatchCannotJudge
+        expr: |-
+          avg by (cluster, job, namespace, workload, source) (avg_over_time(pod:inference_judged_ratio:busy[5m])) < 0.5
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Too little of the model's time can be judged, so a slowdown would go unnoticed."
+          description: "Only {{ $value | humanizePercentage }} of the time of source {{ $labels.source }} of {{ $labels.namespace }}/{{ or $labels.workload $labels.job }} is judged."
+          runbook_url: "docs/runbook.md#opwatchcannotjudge"
+      - record: workload:inference_process_cpu_seconds:busy_rate
+        expr: |-
+          sum by (cluster, job, namespace, workload) (rate(inference_process_cpu_seconds_total[5m]))
+          and avg by (cluster, job, namespace, workload) (rate(inference_process_cpu_seconds_total[5m])) > 0.2
+      - record: workload:inference_op_self_seconds:per_cpu_second
+        expr: |-
+          clamp_max(
+            sum by (cluster, job, namespace, workload) (rate(inference_op_self_seconds_total{runtime!~"onednn_graph"}[5m]))
+              / workload:inference_process_cpu_seconds:busy_rate
+            or 0 * workload:inference_process_cpu_seconds:busy_rate,
+            1
+          )
+      - alert: OpwatchTimingsDriedUp
+        expr: |-
+          workload:inference_op_self_seconds:per_cpu_second
+          < (max_over_time(workload:inference_op_self_seconds:per_cpu_second[6h]) > 0.1) / 4
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The model is busy, but its work no longer shows in its timings."
+          description: "Timings cover {{ $value | humanizePercentage }} of the CPU time of {{ $labels.namespace }}/{{ or $labels.workload $labels.job }}, under a quarter of what they did."
+          runbook_url: "docs/runbook.md#opwatchtimingsdriedup"
       - alert: OpwatchReportSlowdown
         expr: |-
           (
@@ -47,7 +118,7 @@ groups:
     interval: 30s
     rules:
       - record: revision_kernel:inference_kernel_seconds:rate
-        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) (rate(inference_kernel_seconds_total[5m]))
+        expr: sum by (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) (rate(inference_kernel_seconds_total{runtime!~"onednn_graph"}[5m]))
       - record: revision_kernel:inference_kernel_executions:rate
         expr: sum by (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) (rate(inference_kernel_executions_total[5m]))
       - record: revision:process_start_time_seconds:min
@@ -100,7 +171,7 @@ groups:
       - record: revision_kernel:inference_kernel_seconds:peer_mean
         expr: |-
           quantile by (cluster, job, namespace, workload, source, runtime, device, op, kernel, revision) (
-            0.33, rate(inference_kernel_seconds_total[5m]) / (rate(inference_kernel_executions_total[5m]) > 0.1)
+            0.33, rate(inference_kernel_seconds_total{runtime!~"onednn_graph"}[5m]) / (rate(inference_kernel_executions_total[5m]) > 0.1)
           ) > 5e-6
           unless on (runtime, op) revision_kernel:inference_kernel_seconds:rate{runtime="onednn", op=~"reorder|eltwise|binary|concat|sum"}
       - record: pod:inference_kernel_seconds:peer_compared_rate
@@ -132,10 +203,10 @@ groups:
     interval: 30s
     rules:
       - record: workload:inference_op_self_seconds:rate
-        expr: sum by (cluster, job, namespace, workload, source) (rate(inference_op_self_seconds_total{runtime!="onednn_graph"}[5m]))
+        expr: sum by (cluster, job, namespace, workload, source) (rate(inference_op_self_seconds_total{runtime!~"onednn_graph"}[5m]))
       - alert: OpwatchReferenceKernels
         expr: |-
-          sum by (cluster, job, namespace, workload, source, runtime, device, op) (rate(inference_op_self_seconds_total{runtime="onednn", impl=~"(.*[:_+])?ref([:_+].*)?"}[5m]))
+          sum by (cluster, job, namespace, workload, source, runtime, device, op) (rate(inference_op_self_seconds_total{runtime="onednn", impl=~"(.*[:_+])?ref([:_+].*)?", impl!~"ref_fused_convolution.*(jit|brg).*"}[5m]))
           / on (cluster, job, namespace, workload, source) group_left () (workload:inference_op_self_seconds:rate > 0.001)
           > 0.1
         for: 10m
@@ -147,7 +218,7 @@ groups:
           runbook_url: "docs/runbook.md#opwatchreferencekernels"
       - alert: OpwatchCompileChurn
         expr: |-
-          sum by (cluster, job, namespace, workload, source) (rate(inference_op_compile_seconds_total{runtime!="onednn_graph"}[5m]))
+          sum by (cluster, job, namespace, workload, source) (rate(inference_op_compile_seconds_total{runtime!~"onednn_graph"}[5m]))
           / (workload:inference_op_self_seconds:rate > 0.001)
           > 0.1
           and sum by (cluster, job, namespace, workload, source) (rate(inference_op_compiles_total{cache!="hit"}[5m])) > 0.1
@@ -164,15 +235,23 @@ groups:
             min_over_time(inference_process_resident_bytes[900s]) > 1.1 * min_over_time(inference_process_resident_bytes[900s] offset 3600s)
             and min_over_time(inference_process_resident_bytes[900s] offset 3600s) > 1.1 * min_over_time(inference_process_resident_bytes[900s] offset 7200s)
           ) or (
+            min_over_time(inference_process_resident_bytes[900s]) > (1 + (1.1 - 1) / 5) * min_over_time(inference_process_resident_bytes[900s] offset 7200s)
+            and min_over_time(inference_process_resident_bytes[900s] offset 7200s) > (1 + (1.1 - 1) / 5) * min_over_time(inference_process_resident_bytes[900s] offset 14400s)
+            and min_over_time(inference_process_resident_bytes[900s] offset 14400s) > (1 + (1.1 - 1) / 5) * min_over_time(inference_process_resident_bytes[900s] offset 21600s)
+          ) or (
             min_over_time(inference_allocator_bytes{kind=~"in_use|allocated"}[900s]) > 1.1 * min_over_time(inference_allocator_bytes{kind=~"in_use|allocated"}[900s] offset 3600s)
             and min_over_time(inference_allocator_bytes{kind=~"in_use|allocated"}[900s] offset 3600s) > 1.1 * min_over_time(inference_allocator_bytes{kind=~"in_use|allocated"}[900s] offset 7200s)
+          ) or (
+            min_over_time(inference_allocator_bytes{kind=~"in_use|allocated"}[900s]) > (1 + (1.1 - 1) / 5) * min_over_time(inference_allocator_bytes{kind=~"in_use|allocated"}[900s] offset 7200s)
+            and min_over_time(inference_allocator_bytes{kind=~"in_use|allocated"}[900s] offset 7200s) > (1 + (1.1 - 1) / 5) * min_over_time(inference_allocator_bytes{kind=~"in_use|allocated"}[900s] offset 14400s)
+            and min_over_time(inference_allocator_bytes{kind=~"in_use|allocated"}[900s] offset 14400s) > (1 + (1.1 - 1) / 5) * min_over_time(inference_allocator_bytes{kind=~"in_use|allocated"}[900s] offset 21600s)
           )
         for: 10m
         labels:
           severity: warning
         annotations:
           summary: "Inference memory keeps growing."
-          description: "{{ or $labels.allocator \"Resident memory\" }} of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} has grown twice in a row, to {{ $value | humanize1024 }}B."
+          description: "{{ or $labels.allocator \"Resident memory\" }} of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} has grown steadily, to {{ $value | humanize1024 }}B."
           runbook_url: "docs/runbook.md#opwatchmemorygrowth"
 
   - name: opwatch-health
@@ -187,11 +266,11 @@ groups:
           severity: warning
         annotations:
           summary: "A sidecar cannot be scraped."
-          description: "The sidecar of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} does not answer. If it is not running, the pod is out of service and its log volume is filling."
+          description: "The sidecar of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} does not answer. If it is not running, the pod is out of service, and timings are dropped once its volume is half full."
           runbook_url: "docs/runbook.md#opwatchdown"
       - alert: OpwatchNoRecords
         expr: |-
-          rate(opwatch_lines_read_total[5m]) > 0
+          rate(opwatch_lines_read_total[5m]) > rate(opwatch_lines_matched_total[5m])
           and time() - opwatch_last_record_timestamp_seconds > 1800
           and on (job, instance) time() - process_start_time_seconds > 1800
         for: 10m
@@ -203,7 +282,7 @@ groups:
           runbook_url: "docs/runbook.md#opwatchnorecords"
       - alert: OpwatchLagging
         expr: |-
-          opwatch_lag_bytes > 67108864
+          opwatch_lag_bytes > 67108864 or opwatch_passthrough_lag_bytes > 67108864
         for: 10m
         labels:
           severity: warning
@@ -211,6 +290,52 @@ groups:
           summary: "A sidecar does not keep up with its input."
           description: "Source {{ $labels.source }} of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} is {{ $value | humanize1024 }}B behind."
           runbook_url: "docs/runbook.md#opwatchlagging"
+      - alert: OpwatchInputLost
+        expr: |-
+          label_replace(opwatch_timings_dropped_total - (last_over_time(opwatch_timings_dropped_total[6h] offset 15m) or min_over_time(opwatch_timings_dropped_total[15m])) > 0, "counter", "opwatch_timings_dropped_total", "", "")
+          or label_replace(opwatch_profiles_lost_total - (last_over_time(opwatch_profiles_lost_total[6h] offset 15m) or min_over_time(opwatch_profiles_lost_total[15m])) > 0, "counter", "opwatch_profiles_lost_total", "", "")
+          or label_replace(opwatch_bytes_lost_total - (last_over_time(opwatch_bytes_lost_total[6h] offset 15m) or min_over_time(opwatch_bytes_lost_total[15m])) > 0, "counter", "opwatch_bytes_lost_total", "", "")
+          or label_replace(opwatch_file_errors_total - (last_over_time(opwatch_file_errors_total[6h] offset 15m) or min_over_time(opwatch_file_errors_total[15m])) > 0, "counter", "opwatch_file_errors_total", "", "")
+          or label_replace(opwatch_state_errors_total{operation="load"} - (last_over_time(opwatch_state_errors_total{operation="load"}[6h] offset 15m) or min_over_time(opwatch_state_errors_total{operation="load"}[15m])) > 0, "counter", "opwatch_state_errors_total", "", "")
+        for: 0s
+        labels:
+          severity: warning
+        annotations:
+          summary: "Timings were lost, so totals and rates are too low."
+          description: "{{ $labels.counter }} of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} has risen by {{ $value | humanize }}."
+          runbook_url: "docs/runbook.md#opwatchinputlost"
+      - alert: OpwatchOutputLost
+        expr: |-
+          label_replace(opwatch_passthrough_dropped_bytes_total - (last_over_time(opwatch_passthrough_dropped_bytes_total[6h] offset 15m) or min_over_time(opwatch_passthrough_dropped_bytes_total[15m])) > 0, "counter", "opwatch_passthrough_dropped_bytes_total", "", "")
+        for: 0s
+        labels:
+          severity: warning
+        annotations:
+          summary: "Some of the application's output was never passed on."
+          description: "{{ $value | humanize1024 }}B of the output of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} were truncated or removed before their turn."
+          runbook_url: "docs/runbook.md#opwatchoutputlost"
+      - alert: OpwatchInputRejected
+        expr: |-
+          increase(opwatch_rejected_total[5m])
+          > ignoring (reason) group_left () 0.001 * increase(opwatch_lines_matched_total[5m])
+          or increase(opwatch_rejected_total{reason=~"bad_profile|cut_off|internal_error|tangled_report|too_large"}[5m]) > 0
+        for: 0s
+        labels:
+          severity: info
+        annotations:
+          summary: "Input is being skipped."
+          description: "Source {{ $labels.source }} of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} skipped {{ $value | humanize }} as {{ $labels.reason }}."
+          runbook_url: "docs/runbook.md#opwatchinputrejected"
+      - alert: OpwatchDiskFilling
+        expr: |-
+          opwatch_disk_bytes > 1610612736 and opwatch_bytes_reclaimed_total > 0
+        for: 0s
+        labels:
+          severity: warning
+        annotations:
+          summary: "Input that cannot be reclaimed is filling the volume."
+          description: "The files of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} take {{ $value | humanize1024 }}B. The pod is evicted at the volume's limit."
+          runbook_url: "docs/runbook.md#opwatchdiskfilling"
       - alert: OpwatchSeriesOverflow
         expr: |-
           rate(opwatch_series_overflow_total[5m]) > 0
@@ -239,7 +364,7 @@ groups:
           severity: critical
         annotations:
           summary: "The state cannot be saved."
-          description: "{{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} reclaims no disk space while it cannot save, and would count from zero after a restart."
+          description: "{{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} reclaims no disk space while it cannot save."
           runbook_url: "docs/runbook.md#opwatchstatenotsaved"
       - alert: OpwatchBaselineUnusable
         expr: |-

@@ -3,6 +3,33 @@
 podLabels:
   opwatch/scrape: "true"
 extraInitContainers:
+  - name: opwatch-install
+    image: "opwatch:0.1.0"
+    imagePullPolicy: IfNotPresent
+    command: [cp, -Rf, /opt/opwatch/relay/., /opt/opwatch-relay]
+    resources:
+      requests:
+        cpu: "10m"
+        memory: "256Mi"
+      limits:
+        cpu: "500m"
+        memory: "256Mi"
+    securityContext:
+      runAsUser: 65532
+      runAsGroup: 65532
+      runAsNonRoot: true
+      readOnlyRootFilesystem: true
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop: [ALL]
+      seccompProfile:
+        type: RuntimeDefault
+    volumeMounts:
+      - name: opwatch-relay
+        mountPath: /opt/opwatch-relay
+      - name: opwatch-no-token
+        mountPath: /var/run/secrets/kubernetes.io/serviceaccount
+        readOnly: true
   - name: opwatch
     image: "opwatch:0.1.0"
     imagePullPolicy: IfNotPresent
@@ -27,11 +54,6 @@ extraInitContainers:
     ports:
       - name: opwatch
         containerPort: 9810
-    lifecycle:
-      postStart:
-        exec:
-          # Reclaiming needs write access, whatever user the application runs as.
-          command: [sh, -c, 'umask 0; touch -a "$0" || true', "/var/log/opwatch/verbose.log"]
     livenessProbe:
       httpGet:
         path: /healthz
@@ -42,10 +64,10 @@ extraInitContainers:
       failureThreshold: 6
     resources:
       requests:
-        cpu: "200m"
+        cpu: "10m"
         memory: "256Mi"
       limits:
-        cpu: "200m"
+        cpu: "500m"
         memory: "256Mi"
     securityContext:
       runAsUser: 65532
@@ -62,7 +84,6 @@ extraInitContainers:
         mountPath: "/var/log/opwatch"
       - name: opwatch-state
         mountPath: /var/lib/opwatch
-      # Kubernetes adds the pod's API token to each container that has nothing mounted here.
       - name: opwatch-no-token
         mountPath: /var/run/secrets/kubernetes.io/serviceaccount
         readOnly: true
@@ -70,6 +91,9 @@ extraVolumes:
   - name: opwatch-logs
     emptyDir:
       sizeLimit: "2Gi"
+  - name: opwatch-relay
+    emptyDir:
+      sizeLimit: 128Mi
   - name: opwatch-state
     emptyDir:
       sizeLimit: 256Mi
@@ -79,12 +103,16 @@ extraVolumes:
 extraVolumeMounts:
   - name: opwatch-logs
     mountPath: "/var/log/opwatch"
+  - name: opwatch-relay
+    mountPath: /opt/opwatch-relay
+    readOnly: true
 extraEnv:
   []
 command:
+  - /opt/opwatch-relay/busybox
   - sh
-  - -c
-  - '(umask 0; : >>"$0"); exec "$@" >>"$0"'
-  - "/var/log/opwatch/verbose.log"
+  - /opt/opwatch-relay/start
+  - "/var/log/opwatch"
+  - "2Gi"
   - python
   - serve.py

@@ -1,5 +1,6 @@
 """Why some kernels lost time, with a sentence of evidence."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -78,8 +79,8 @@ def differences(
     return found
 
 
-def typical_ratio(rows: Sequence[Row], quantile: float = 0.25) -> float:
-    """The ratio of each kernel's typical time, at this quantile of the kernels by expected time."""
+def typical_ratio(rows: Sequence[Row]) -> float:
+    """The ratio of each kernel's typical time, at the lower quartile of the kernels by expected time."""
     ratios = sorted(
         (row.times.typical / row.expected.typical, row.expected.mean * row.times.count)
         for row in rows
@@ -87,7 +88,7 @@ def typical_ratio(rows: Sequence[Row], quantile: float = 0.25) -> float:
     )
     weights = list(accumulate(weight for _, weight in ratios))
     return next(
-        (item[0] for item, reached in zip(ratios, weights, strict=True) if reached >= quantile * weights[-1]),
+        (item[0] for item, reached in zip(ratios, weights, strict=True) if reached >= weights[-1] / 4),
         1,
     )
 
@@ -112,19 +113,24 @@ def _is_stalled(rows: Sequence[Row]) -> bool:
     weights = list(accumulate(row.expected_mean * row.lasting.count for row in known))
     if not weights or not weights[-1]:
         return False
-    excess = sum(row.lost_seconds for row in known) / weights[-1]
     end = next(index for index, reached in enumerate(weights) if reached >= SHORT_SHARE * weights[-1])
-    short_excess = sum(row.lost_seconds for row in known[: end + 1]) / weights[end]
-    if short_excess >= excess / 2 and typical_ratio(known[: end + 1], 0.5) - 1 < STEADY_SHARE * short_excess:
-        return True
-    # Weighted by loss, so that a few kernels that are steadily slower do not pass for stalls.
-    losers = [row for row in known if row.lost_seconds > 0 and row.expected]
-    steady = sum(
-        min(row.lost_seconds, (row.times.typical - row.expected.typical) * row.lasting.count)
-        for row in losers
-        if row.expected and row.times.count > 1
+    excess, short_excess = (
+        sum(row.lost_seconds for row in known[: n + 1]) / weights[n] for n in (len(known) - 1, end)
     )
-    return steady < STEADY_SHARE * sum(row.lost_seconds for row in losers if row.times.count > 1)
+    return _is_unsteady(known) or (short_excess >= excess / 2 and _is_unsteady(known[: end + 1]))
+
+
+def _is_unsteady(rows: Sequence[Row]) -> bool:
+    """Whether the loss spares the typical execution. A layer's shapes are pooled, since each may be rare."""
+    places = defaultdict(list)
+    for row in rows:
+        places[row.kernel.op, row.kernel.layer or row.kernel.shape].append(row)
+    lost = steady = 0.0
+    for place in places.values():
+        if (loss := sum(row.lost_seconds for row in place)) > 0 and sum(row.times.count for row in place) > 1:
+            usual = sum(row.expected.typical * row.lasting.count for row in place if row.expected)
+            lost, steady = lost + loss, steady + max(0, min(loss, (typical_ratio(place) - 1) * usual))
+    return steady < STEADY_SHARE * lost
 
 
 def _rates(profile: Profile) -> dict[str, float]:

@@ -92,7 +92,7 @@ class Watch:
         planned, rows = self.lines_left <= 0, []
         if fresh.times:
             if self.is_stale(now):
-                self.recent, self._trial, self._earlier = Profile(), Profile(), None
+                self.recent, self._trial, self._earlier, self.findings = Profile(), Profile(), None, []
             self._gap_seconds, self.input_at = now - (self.input_at or now), now
         if (expectations := self.expectations) is None:
             self._learn(fresh, is_report, planned)
@@ -128,6 +128,9 @@ class Watch:
             self.stage = "judging"
 
     def _judge(self, fresh: Profile, expectations: Expectations, now: float, is_report: bool) -> None:
+        ops = {kernel.op for kernel in self._trial.times}
+        if ops.isdisjoint(kernel.op for kernel in fresh.times) and self._evidence(fresh) >= 1:
+            self._trial = Profile()  # other work has taken over, however little of its time is seen
         if not self._trial.times:
             self._trial_at = now
         if not self.recent.times:
@@ -135,7 +138,7 @@ class Watch:
         for window in (self._trial, self.recent):
             window.merge(fresh)
             window.limit(self._max_kernels)
-        evidence = learning.evidence(self._trial, self._learn_executions) / TRIAL_SHARE
+        evidence = self._evidence(self._trial)
         evidence = max(evidence, (now - self._trial_at) / TRIAL_SECONDS, is_report * CONFIRMING_TRIALS)
         verdict = None
         if evidence >= 1:
@@ -143,9 +146,12 @@ class Watch:
         self.verdict = verdict or judge(self.expectations or expectations, self.recent, POLICY)
         if not self._trial.times:
             self._earlier = self.verdict
-        # A few executions after a start or a pause neither raise a finding nor end one.
-        if self._earlier or evidence >= 1:
+        # A few executions after a restart do not end the findings from before it.
+        if self._earlier or evidence >= 1 or self.verdict.findings:
             self._publish(self.verdict.findings, now)
+
+    def _evidence(self, profile: Profile) -> float:
+        return learning.evidence(profile, self._learn_executions) / TRIAL_SHARE
 
     def _weigh_trial(self, expectations: Expectations, now: float, confirmed: bool) -> Verdict | None:
         """Return the verdict on the trial, if the trial has become the recent window."""

@@ -1,6 +1,6 @@
 """The first process of the model's container. The bundle's `start` script runs it.
 
-Arguments: the folder for timings, the most bytes that they may take, and the command.
+Arguments: the folder for timings, its volume's size limit, and the command.
 """
 
 import sys
@@ -11,15 +11,24 @@ from sidecar.relay import child, supervisor
 from sidecar.relay.pump import Pump
 
 ENVIRONMENT_DESCRIPTOR = 9
+SHARE_OF_VOLUME = 0.5  # the rest is for the profile files that the model may write
 
 
 def main(report_markers: Sequence[bytes]) -> None:
-    folder, max_bytes, *command = sys.argv[1:]
+    folder, size_limit, *command = sys.argv[1:]
     if not command:
         sys.exit("opwatch: the container has no command of its own after opwatch's")
     with open(ENVIRONMENT_DESCRIPTOR, "rb") as hexadecimal:
         environment = supervisor.original_environment(bytes.fromhex(hexadecimal.read().decode()))
-    spool = Spool(folder, "relay", int(max_bytes))
+    spool = Spool(folder, "relay", int(_bytes(size_limit) * SHARE_OF_VOLUME))
     pump = Pump(spool, report_markers)
     status = supervisor.supervise(command, environment, spool, pump, chore=lambda: supervisor.share(folder))
     child.exit_like(status)
+
+
+def _bytes(quantity: str) -> float:
+    """From Kubernetes' notation, such as 2Gi or 500M."""
+    number = quantity.rstrip("kKMGTi")
+    unit = quantity.removeprefix(number)
+    power = "_KMGT".index(unit[:1].upper() or "_")
+    return float(number) * int((1024 if unit.endswith("i") else 1000) ** power)

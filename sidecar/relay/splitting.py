@@ -18,7 +18,7 @@ _MARKERS = (
 )
 # What may stand between a marker and the operation: a format version, a timestamp and a component.
 _ONEDNN = (
-    rb"(?:onednn|onednn_graph|dnnl|mkldnn)_verbose,(?:v\d++,)?+(?:\d[\d.,e+]*+(?<=,))?+"
+    rb"(?:onednn|onednn_graph|dnnl|mkldnn)_verbose,(?:v\d++,)?+(?:\d[\d.e+]*+,)*+"
     rb"(?:primitive,|graph,|ukernel,|common,)?+"
 )
 _TIMED = rb"(?:exec|create|compile)(?::\w*(?:hit|miss|blob))?+,"
@@ -27,6 +27,7 @@ _TIMING = b"|".join(
     (
         rb"%b(?:%b.*,\d[\d.e+-]*+\r?|info,.*+)\n" % (_ONEDNN, _TIMED),
         rb"%b.*\) \w.*+\n|MKL_VERBOSE (?:oneMKL|Intel\(R\) MKL) \d.*+\n" % _ROUTINE,
+        rb"%b.* CNR:.*+\n" % _ROUTINE,  # MKL cuts a long list of arguments short
         rb'\[?\{"name":"[^"\n]*+","categories":\["Op"\],"ph":"X",.*\},?\r?\n',
     )
 )

@@ -7,10 +7,10 @@ import pytest
 import trustme
 
 from helm.generate import CHART
+from tests.daemon.test_process import https_get
 from tests.kubernetes import WAYS, sh
 from tests.prometheus import Prometheus
 from tests.support import DATA, NO_PROXY, Scrape, wait_for
-from tests.test_daemon import https_get
 
 pytestmark = pytest.mark.cluster
 

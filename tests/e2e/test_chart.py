@@ -1,8 +1,7 @@
 """Rendering, and admission by a real API server under Pod Security `restricted`."""
 
 import json
-import signal
-import subprocess
+import re
 
 import pytest
 import yaml
@@ -11,7 +10,6 @@ from helm import generate
 from helm.generate import CHART
 from sidecar import config
 from tests.kubernetes import OPERATOR_KINDS, WAYS, Cluster, own_deployment, sh, succeeds
-from tests.support import wait_for
 
 pytestmark = pytest.mark.e2e
 
@@ -51,7 +49,7 @@ def admit(cluster, text):
 
 def test_lint_and_generated_files_are_current():
     sh("helm", "lint", "--strict", CHART)
-    assert [path.name for path, text in generate.files().items() if path.read_text() != text] == []
+    assert [path.name for path, text in generate.files() if path.read_text() != text] == []
 
 
 @pytest.mark.parametrize(
@@ -82,7 +80,9 @@ def test_operator_kinds_appear_only_where_the_cluster_has_them(cluster):
     assert "Deployment" not in kinds["alone"]
 
 
-@pytest.mark.parametrize("values", ["", "sidecar.native=false", "example.kind=Job", EVERYTHING])
+@pytest.mark.parametrize(
+    "values", ["", "sidecar.native=false", "example.kind=Job", "knative=true", EVERYTHING]
+)
 def test_admitted_under_restricted(cluster, values):
     assert len(admit(cluster, rendered(values)).split()) >= 4
 
@@ -99,12 +99,14 @@ def test_each_way_adds_the_same_sidecar(cluster, tmp_path, way):
     deployment = way(tmp_path)
     admit(cluster, json.dumps(deployment))
     pod, example = deployment["spec"]["template"]["spec"], pod_of(rendered())
-    assert pod["initContainers"][0] | {"args": []} == example["initContainers"][0] | {"args": []}
+    assert [one | {"args": []} for one in pod["initContainers"]] == [
+        one | {"args": []} for one in example["initContainers"]
+    ]
     assert pod["volumes"] == example["volumes"]
 
 
 def test_the_daemon_takes_the_settings_that_the_chart_gives():
-    (sidecar,) = pod_of(rendered(EVERYTHING))["initContainers"]
+    _, sidecar = pod_of(rendered(EVERYTHING))["initContainers"]
     loaded = config.load(
         None, {item["name"]: item["value"].replace("$$", "$") for item in sidecar["env"]}, {}
     )
@@ -114,21 +116,35 @@ def test_the_daemon_takes_the_settings_that_the_chart_gives():
         [0.001, 1],
         "serve.py$",
     )
-    assert (
-        sidecar["resources"]["requests"] == sidecar["resources"]["limits"] and "readinessProbe" not in sidecar
+    assert "readinessProbe" not in sidecar
+
+
+def test_helm_template_makes_the_operator_kinds_or_says_why_not():
+    assert sh("helm", "template", CHART).count("Set prometheusOperator=true") == 2
+    made = yaml.safe_load_all(sh("helm", "template", CHART, "--set", "prometheusOperator=true"))
+    assert {item["kind"] for item in made} >= set(OPERATOR_KINDS)
+
+
+def test_no_user_id_is_set_for_platforms_that_assign_one():
+    assert "runAsUser" in rendered() and not re.search(
+        "runAs(User|Group)", rendered("sidecar.runAsUser=null")
     )
 
 
-def test_the_wrapper_keeps_arguments_signals_and_the_exit_code(tmp_path):
-    wrapper = pod_of(rendered(f"volume.mountPath={tmp_path}"))["containers"][0]["command"][:4]
-    application = [
-        "sh",
-        "-c",
-        'trap "exit 42" TERM; echo "$0"; while :; do sleep 0.05; done',
-        "two  words $x",
-    ]
-    log = tmp_path / "verbose.log"
-    with subprocess.Popen([*wrapper, *application]) as process:
-        wait_for(lambda: log.exists() and log.read_text())
-        process.send_signal(signal.SIGTERM)
-    assert (process.returncode, log.read_text(), log.stat().st_mode & 0o777) == (42, "two  words $x\n", 0o666)
+def test_the_cpu_request_is_small_unless_the_pod_must_stay_guaranteed():
+    for values, wanted in [("", ("10m", "500m")), ("sidecar.cpu=200m", ("200m", "200m"))]:
+        for container in pod_of(rendered(values))["initContainers"]:
+            assert tuple(container["resources"][kind]["cpu"] for kind in ("requests", "limits")) == wanted
+
+
+def test_knative_gets_nothing_that_it_forbids():
+    snippet = yaml.safe_load(generate.printed("snippet", "--set", "knative=true"))
+    (installer,), (sidecar,) = snippet["extraInitContainers"], snippet["extraContainers"]
+    assert not {"lifecycle", "livenessProbe", "ports", "restartPolicy"} & {*installer, *sidecar}
+
+
+def test_no_verbose_variable_is_set_unless_asked_for():
+    assert "VERBOSE" not in rendered() + json.dumps(yaml.safe_load(generate.printed("patch")))
+    assert "MKL_VERBOSE" in json.dumps(
+        yaml.safe_load(generate.printed("patch", "--set", "app.env.MKL_VERBOSE=1"))
+    )

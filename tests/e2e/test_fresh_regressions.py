@@ -6,8 +6,7 @@ from itertools import combinations
 import pytest
 
 from tests.e2e.runtimes import SSE41, run_onnxruntime, run_torch
-from tests.support import append, run
-from tests.test_regressions import slowdown
+from tests.support import append, run, slowdown
 
 pytestmark = pytest.mark.e2e
 

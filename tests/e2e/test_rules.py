@@ -1,18 +1,22 @@
 """Each alert firing, and staying quiet, under `promtool test rules` with the chart's default values."""
 
+import json
 import re
 import subprocess
+from collections import defaultdict
 from itertools import accumulate
 
 import pytest
-import yaml
 
-from tests.support import ROOT
+from tests.analysis.test_scenarios import start_on
+from tests.scenarios import PAGE, SCENARIOS, STALLS, WARNING
+from tests.support import ROOT, append
 
 pytestmark = pytest.mark.e2e
 
 RULES = ROOT / "helm/plain/rules.yaml"
 MINUTES = 150
+READ_BY_RULES = ("inference_finding", "inference_judged", "inference_op_self", "opwatch_build_info")
 ALERTS = re.findall(r"alert: (\w+)", RULES.read_text())
 
 
@@ -33,8 +37,8 @@ def series(name, values, pod="a", revision="r1", **labels):
     }
 
 
-def gauge(name, value, **labels):
-    return [series(name, map(value, range(MINUTES)), **labels)]
+def gauge(name, value, minutes=MINUTES, **labels):
+    return [series(name, map(value, range(minutes)), **labels)]
 
 
 def counter(name, per_minute, alive=range(MINUTES), reset_at=None, **labels):
@@ -47,9 +51,7 @@ def after(minute, before, then):
     return lambda now: before if now < minute else then
 
 
-def pod(
-    speed=lambda _: 1, large=lambda _: 0.1, calls=lambda _: 1000, baseline=1, op="conv", impl="jit", **life
-):
+def pod(speed=lambda _: 1, large=lambda _: 0.1, calls=lambda _: 1000, op="conv", impl="jit", **life):
     """A pod that runs one op in a shape of 1 ms and one of 10 ms, `large` being the share of the second."""
     labels = {"runtime": "onednn", "device": "cpu", "op": op, **life}
     shapes = {
@@ -65,19 +67,30 @@ def pod(
     def usual(minute):
         return sum(seconds * count(minute) for seconds, count in shapes.values())
 
-    found += counter(
-        "inference_op_expected_seconds_total", lambda m: usual(m) * baseline, impl=impl, **labels
-    )
-    for name in ("inference_op_compared_seconds_total", "inference_op_self_seconds_total"):
-        found += counter(name, lambda m: usual(m) * speed(m), impl=impl, **labels)
+    found += counter("inference_op_self_seconds_total", lambda m: usual(m) * speed(m), impl=impl, **labels)
     if op == "conv":
         alive, names = (
             life.get("alive", range(MINUTES)),
             {k: v for k, v in life.items() if k in ("pod", "revision")},
         )
+        found += gauge("inference_judged_ratio", lambda m: 1 if m in alive else None, **names)
         found += gauge("process_start_time_seconds", lambda m: alive[0] * 60 if m in alive else None, **names)
         found += gauge("opwatch_build_info", lambda m: 1 if m in alive else None, **names)
     return found
+
+
+def finding(ratio, lost_share, present=lambda m: m >= 30, cause="unexplained", **labels):
+    return [
+        item
+        for name, value in {"ratio": ratio, "lost_share": lost_share}.items()
+        for item in gauge(
+            f"inference_finding_{name}", lambda m, v=value: v if present(m) else None, cause=cause, **labels
+        )
+    ]
+
+
+def busy(cpu_seconds):
+    return counter("inference_process_cpu_seconds_total", cpu_seconds)
 
 
 def rollout(**new):
@@ -101,6 +114,7 @@ def compiles(cache, seconds):
 
 def lines(last_record, started=0):
     read = counter("opwatch_lines_read_total", lambda _: 100)
+    read += counter("opwatch_lines_matched_total", lambda _: 0)
     read += gauge("process_start_time_seconds", always(started))
     return read + gauge("opwatch_last_record_timestamp_seconds", last_record)
 
@@ -109,24 +123,41 @@ def always(value):
     return lambda _: value
 
 
-many_ops = [item for n in range(6) for item in pod(after(30, 1, 1.5), op=f"op{n}")]
-SLOWER = {"speed": always(1.9), "baseline": 1.9}  # from its start, so its own baseline is slow too
+SLOWER = {"speed": always(1.9)}  # from its start, so its own baseline is slow too
 CASES = {
-    "slower kernels": (pod(after(30, 1, 1.9)), "OpwatchSlowdown"),
-    "slower kernels and smaller batches": (pod(after(30, 1, 1.9), after(30, 0.5, 0)), "OpwatchSlowdown"),
-    "every op a little slower": (many_ops, "OpwatchSlowdown"),
-    "a trivial op slower": (pod() + pod(after(30, 1, 3), calls=always(10), op="relu"), None),
-    "page faults in a reorder": (pod() + pod(after(30, 1, 3), op="reorder"), None),
-    "a far slower reorder": (pod() + pod(after(30, 1, 10), op="reorder"), "OpwatchSlowdown"),
+    "a large finding": (pod() + finding(1.9, 0.8), "OpwatchSlowdown"),
+    "a finding that flickers": (pod() + finding(1.9, 0.8, lambda m: m >= 30 and m % 5), "OpwatchSlowdown"),
+    "a finding in a small op": (pod() + finding(3, 0.1, op="relu"), "OpwatchSmallSlowdown"),
+    "a finding in one pod of four": (
+        pod() + pod(pod="b") + pod(pod="c") + pod(pod="d") + finding(1.5, 0.5),
+        "OpwatchSmallSlowdown",
+    ),
+    "stalls": (pod() + finding(5, 4, cause="stalls"), "OpwatchStalls"),
+    "a finding for five minutes": (pod() + finding(1.9, 0.8, lambda m: 30 <= m < 35), None),
+    "little is judged": (
+        pod(op="other") + gauge("inference_judged_ratio", after(30, 1, 0.2)),
+        "OpwatchCannotJudge",
+    ),
+    "a deploy whose work leaves the log": (
+        pod(calls=after(30, 25_000, 100)) + busy(always(55)),
+        "OpwatchTimingsDriedUp",
+    ),
+    "traffic ends": (pod(calls=after(30, 25_000, 100)) + busy(after(30, 55, 1)), None),
+    "graph lines appear in a rollout": (
+        rollout()
+        + pod(alive=range(32), op="g", runtime="onednn_graph")
+        + pod(pod="b", revision="r2", alive=range(30, MINUTES), op="g", runtime="onednn_graph", **SLOWER),
+        None,
+    ),
     "bigger batches": (pod(large=after(30, 0.1, 0.9)) + pod(pod="b"), None),
     "idle": (pod(calls=after(30, 1000, 0)) + pod(pod="b"), None),
-    "nearly idle and cold": (pod(after(30, 1, 3), calls=after(30, 1000, 1)), None),
+    "nearly idle and cold": (pod(after(30, 1, 3), calls=after(30, 1000, 1)) + finding(3, 2), None),
     "restart": (pod(reset_at=30) + pod(pod="b"), None),
     "one-second spike": (pod(lambda m: 10 if m == 30 else 1, calls=always(60)) + pod(pod="b"), None),
     "slower rollout": (rollout(**SLOWER), "OpwatchRolloutSlowdown"),
     "slower rollout with smaller batches": (rollout(**SLOWER, large=always(0)), "OpwatchRolloutSlowdown"),
     "rollout with bigger batches": (rollout(large=always(0.9)), None),
-    "faster rollout": (rollout(speed=always(0.5), baseline=0.5), None),
+    "faster rollout": (rollout(speed=always(0.5)), None),
     "one slow pod of two": (pod() + pod(pod="b", **SLOWER), "OpwatchPodSlowerThanPeers"),
     "one slow pod of four": (
         pod() + pod(pod="b") + pod(pod="c") + pod(pod="d", **SLOWER),
@@ -137,6 +168,7 @@ CASES = {
     "slow trivial op in a report": (report(1.02, 3, 0.03), None),
     "old slow report": (report(2, 2, 1, at=-9000), None),
     "reference kernel": (pod() + pod(op="pool", impl="ocl:ref:any"), "OpwatchReferenceKernels"),
+    "a wrapper of optimised kernels": (pod(impl="ref_fused_convolution:any:jit_1x1:avx2"), None),
     "a name that only holds ref": (pod(impl="jit:prefetch"), None),
     "compile churn": (pod() + compiles("miss", always(100)), "OpwatchCompileChurn"),
     "compiles at start-up": (pod() + compiles("miss", after(2, 5000, 0)), None),
@@ -145,6 +177,46 @@ CASES = {
     "arena leak": (
         gauge("inference_allocator_bytes", lambda m: 1e9 + m * 1e7, kind="in_use"),
         "OpwatchMemoryGrowth",
+    ),
+    "slow leak": (
+        gauge("inference_process_resident_bytes", lambda m: 5e9 + m * 3e6, minutes=480),
+        "OpwatchMemoryGrowth",
+    ),
+    "a cache that fills": (
+        gauge("inference_process_resident_bytes", lambda m: 5e9 + min(m, 200) * 3e6, minutes=480),
+        None,
+    ),
+    **{
+        name: (counter(f"opwatch_{name}_total", lambda m: m == 30), "OpwatchInputLost")
+        for name in ("timings_dropped", "profiles_lost", "bytes_lost", "file_errors")
+    },
+    "dropped during a long outage": (
+        gauge("opwatch_timings_dropped_total", lambda m: 0 if m < 20 else None if m < 100 else 5000),
+        "OpwatchInputLost",
+    ),
+    "a damaged state": (
+        counter("opwatch_state_errors_total", lambda m: m == 30, operation="load"),
+        "OpwatchInputLost",
+    ),
+    "output lost": (
+        counter("opwatch_passthrough_dropped_bytes_total", lambda m: m == 30),
+        "OpwatchOutputLost",
+    ),
+    "a refused profile": (
+        counter("opwatch_rejected_total", lambda m: m == 30, reason="cut_off"),
+        "OpwatchInputRejected",
+    ),
+    **{
+        f"{count} torn lines in 10,000": (
+            counter("opwatch_rejected_total", always(count), reason="torn_line")
+            + counter("opwatch_lines_matched_total", always(10_000)),
+            alert,
+        )
+        for count, alert in [(1, None), (100, "OpwatchInputRejected")]
+    },
+    "a full volume": (
+        gauge("opwatch_disk_bytes", lambda m: m * 2e7) + counter("opwatch_bytes_reclaimed_total", always(1)),
+        "OpwatchDiskFilling",
     ),
     "model load": (gauge("inference_process_resident_bytes", after(3, 1e8, 4e9)), None),
     "down": (gauge("up", after(30, 1, 0)), "OpwatchDown"),
@@ -171,20 +243,48 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_exactly_this_alert_ever_fires(case, tmp_path):
-    inputs, alert = CASES[case]
+def promtool(folder, inputs, **checks):
+    test = {"interval": "1m", "input_series": inputs, **checks}
+    (folder / "test.yaml").write_text(json.dumps({"rule_files": [str(RULES)], "tests": [test]}))
+    return subprocess.run(["promtool", "test", "rules", folder / "test.yaml"], capture_output=True, text=True)
+
+
+def assert_only(alert, inputs, folder, among=".+"):
+    minutes = max(item["values"].count(" ") for item in inputs)
     check = {
-        "expr": f'group by (alertname) (max_over_time(ALERTS{{alertstate="firing"}}[{MINUTES}m]))',
-        "eval_time": f"{MINUTES - 1}m",
+        "expr": f'group by (alertname) (max_over_time(ALERTS{{alertstate="firing", alertname=~"{among}"}}[{minutes}m]))',
+        "eval_time": f"{minutes}m",
         "exp_samples": [{"labels": f'{{alertname="{alert}"}}', "value": 1}] if alert else [],
     }
-    test = {"interval": "1m", "input_series": inputs, "promql_expr_test": [check]}
-    (tmp_path / "test.yaml").write_text(yaml.safe_dump({"rule_files": [str(RULES)], "tests": [test]}))
-    result = subprocess.run(
-        ["promtool", "test", "rules", tmp_path / "test.yaml"], capture_output=True, text=True
-    )
+    result = promtool(folder, inputs, promql_expr_test=[check])
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_exactly_this_alert_ever_fires(case, tmp_path):
+    assert_only(CASES[case][1], CASES[case][0], tmp_path)
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_a_scenario_that_lasts_for_20_minutes(name, harness, tmp_path):
+    """The rules get what the daemon exports. A stall comes once."""
+    scenario, values = SCENARIOS[name], defaultdict(lambda: [None] * 21)
+    start_on(harness, scenario)
+    lines = scenario.new().splitlines(True)
+    parts = [lines[start : start + 8000] for start in range(0, len(lines), 8000)]
+    for minute in range(21):
+        once = name == "a stall of one second" and minute != 3
+        append(harness.log, scenario.old() if once else b"".join(parts[minute % len(parts)]))
+        for sample in harness.scrape(seconds=60, only=READ_BY_RULES).samples:
+            values[sample.name, *sorted(sample.labels.items())][minute] = sample.value
+    inputs = [series(key[0], points, **dict(key[1:])) for key, points in values.items()]
+    assert_only(scenario.alert, inputs, tmp_path, among=f"{PAGE}|{WARNING}|{STALLS}|OpwatchCannotJudge")
+    if scenario.cause:  # promtool prints the alerts that it did not expect
+        check = {"eval_time": "20m", "alertname": scenario.alert, "exp_alerts": []}
+        result = promtool(tmp_path, inputs, alert_rule_test=[check])
+        evidence = harness.scrape().select("inference_finding_info", cause=scenario.cause)
+        assert f"Cause: {scenario.cause}. Most is lost in" in result.stdout + result.stderr
+        assert any(sample.labels["evidence"] in result.stdout + result.stderr for sample in evidence)
 
 
 def test_every_alert_has_a_case_and_a_runbook_entry():

@@ -10,6 +10,8 @@
 {{- $op := printf "%s, runtime, device, op" $source }}
 {{- $kernel := printf "%s, kernel" $op }}
 {{- $pod := printf "%s, pod, instance" $source }}
+{{- $facts := include "opwatch.facts" . | fromYaml }}
+{{- $once := printf "runtime!~%q" $facts.enclosingRuntimes }}
 {{- $where := "{{ $labels.namespace }}/{{ or $labels.workload $labels.job }}" }}
 {{- $podName := "{{ $labels.namespace }}/{{ or $labels.pod $labels.instance }}" }}
 {{- $what := "{{ or $labels.op \"The model\" }}" }}
@@ -18,14 +20,67 @@ groups:
   - name: opwatch-slowdown
     interval: {{ $r.interval }}
     rules:
-      - record: workload_op:inference_op_compared_seconds:rate
-        expr: sum by ({{ $op }}) (rate(inference_op_compared_seconds_total{{ $w }}))
-      - record: workload_op:inference_op_expected_seconds:rate
-        expr: sum by ({{ $op }}) (rate(inference_op_expected_seconds_total{{ $w }}))
+      # The sidecars' judge decides what is slower. These rules only ask whether that lasts, and what it costs.
+      - record: pod:inference_judged_ratio:busy
+        expr: |-
+          max by ({{ $pod }}) (inference_judged_ratio)
+          and (
+            sum by ({{ $pod }}) (rate(inference_op_self_seconds_total{{ $w }})) > {{ $r.slowdown.minBusy }}
+            or max by ({{ $pod }}) (inference_report_timestamp_seconds)
+            or max by ({{ $pod }}) (inference_judged_ratio) == 0
+          )
+      - record: pod:inference_finding_lost_share:lasting
+        expr: |-
+          avg_over_time(inference_finding_lost_share{{ $w }})
+          and count_over_time(inference_finding_lost_share{{ $w }})
+            > on (job, instance) group_left () count_over_time(opwatch_build_info{{ $w }}) / 2
+          and on ({{ $pod }}) pod:inference_judged_ratio:busy
+      - record: workload:inference_finding_lost_share:lasting
+        expr: |-
+          sum by ({{ $source }}, op, cause) (pod:inference_finding_lost_share:lasting)
+          / on ({{ $source }}) group_left () count by ({{ $source }}) (pod:inference_judged_ratio:busy)
+      - record: workload:inference_finding_ratio:lasting
+        expr: |-
+          avg by ({{ $source }}, op, cause) (
+            avg_over_time(inference_finding_ratio{{ $w }}) and pod:inference_finding_lost_share:lasting
+          )
+      - record: workload:inference_finding_ratio:large
+        expr: |-
+          workload:inference_finding_ratio:lasting > {{ $r.slowdown.ratio }}
+          and workload:inference_finding_lost_share:lasting > {{ $r.slowdown.minLostShare }}
+      {{- $finding := `{{ with printf "topk(1, inference_finding_lost_share{namespace=%q, workload=%q, source=%q, cause=%q} * ignoring (layer, evidence) group_right () inference_finding_info)" $labels.namespace $labels.workload $labels.source $labels.cause | query }}{{ with first . }}Most is lost in {{ or (label "op" .) "the model as a whole" }}{{ with label "layer" . }}, layer {{ . }}{{ end }}. {{ label "evidence" . }}{{ end }}{{ end }}` }}
+      {{- $slower := printf "Source {{ $labels.source }} of %s takes up to %s as its baseline. Cause: {{ $labels.cause }}. %s" $where $times $finding }}
       {{- include "opwatch.alert" (list . "OpwatchSlowdown" "critical" $r.for
-        (include "opwatch.slower" (list . $source "workload_op:inference_op_compared_seconds:rate" "workload_op:inference_op_expected_seconds:rate"))
-        "Ops take longer than their baseline, shape by shape."
-        (printf "%s in %s takes %s as its baseline." $what $where $times)) }}
+        (printf `max by (%s, cause) (workload:inference_finding_ratio:large{cause!="stalls"})` $source)
+        "The model is much slower than its baseline, and traffic is not the reason." $slower) }}
+      {{- include "opwatch.alert" (list . "OpwatchSmallSlowdown" "warning" $r.for
+        (printf `max by (%[1]s, cause) (workload:inference_finding_ratio:lasting{cause!="stalls"})
+unless on (%[1]s) workload:inference_finding_ratio:large{cause!="stalls"}` $source)
+        "The model is somewhat slower than its baseline, and traffic is not the reason." $slower) }}
+      {{- include "opwatch.alert" (list . "OpwatchStalls" "warning" $r.for
+        (printf `max by (%s, cause) (workload:inference_finding_ratio:lasting{cause="stalls"})` $source)
+        "The model's kernels are as fast as ever, but it is being held up." $slower) }}
+      {{- include "opwatch.alert" (list . "OpwatchCannotJudge" "warning" $r.for
+        (printf "avg by (%s) (avg_over_time(pod:inference_judged_ratio:busy%s)) < %v" $source $w $facts.minOverlap)
+        "Too little of the model's time can be judged, so a slowdown would go unnoticed."
+        (printf "Only {{ $value | humanizePercentage }} of the time of source {{ $labels.source }} of %s is judged." $where)) }}
+      - record: workload:inference_process_cpu_seconds:busy_rate
+        expr: |-
+          sum by ({{ $workload }}) (rate(inference_process_cpu_seconds_total{{ $w }}))
+          and avg by ({{ $workload }}) (rate(inference_process_cpu_seconds_total{{ $w }})) > 0.2
+      - record: workload:inference_op_self_seconds:per_cpu_second
+        expr: |-
+          clamp_max(
+            sum by ({{ $workload }}) (rate(inference_op_self_seconds_total{ {{- $once -}} }{{ $w }}))
+              / workload:inference_process_cpu_seconds:busy_rate
+            or 0 * workload:inference_process_cpu_seconds:busy_rate,
+            1
+          )
+      {{- include "opwatch.alert" (list . "OpwatchTimingsDriedUp" "warning" $r.for
+        (printf `workload:inference_op_self_seconds:per_cpu_second
+< (max_over_time(workload:inference_op_self_seconds:per_cpu_second[%s]) > 0.1) / 4` $r.rollout.lookback)
+        "The model is busy, but its work no longer shows in its timings."
+        (printf "Timings cover {{ $value | humanizePercentage }} of the CPU time of %s, under a quarter of what they did." $where)) }}
       {{- include "opwatch.alert" (list . "OpwatchReportSlowdown" "warning" "0s"
         (printf `(
   (
@@ -42,7 +97,7 @@ and on (%[3]s, runtime) time() - inference_report_timestamp_seconds < %[4]d` $r.
     interval: {{ $r.interval }}
     rules:
       - record: revision_kernel:inference_kernel_seconds:rate
-        expr: sum by ({{ $kernel }}, revision) (rate(inference_kernel_seconds_total{{ $w }}))
+        expr: sum by ({{ $kernel }}, revision) (rate(inference_kernel_seconds_total{ {{- $once -}} }{{ $w }}))
       - record: revision_kernel:inference_kernel_executions:rate
         expr: sum by ({{ $kernel }}, revision) (rate(inference_kernel_executions_total{{ $w }}))
       - record: revision:process_start_time_seconds:min
@@ -82,7 +137,7 @@ and on (%[3]s, runtime) time() - inference_report_timestamp_seconds < %[4]d` $r.
       - record: revision_kernel:inference_kernel_seconds:peer_mean
         expr: |-
           quantile by ({{ $kernel }}, revision) (
-            0.33, rate(inference_kernel_seconds_total{{ $w }}) / (rate(inference_kernel_executions_total{{ $w }}) > 0.1)
+            0.33, rate(inference_kernel_seconds_total{ {{- $once -}} }{{ $w }}) / (rate(inference_kernel_executions_total{{ $w }}) > 0.1)
           ) > 5e-6
           unless on (runtime, op) revision_kernel:inference_kernel_seconds:rate{{ $movers }}
       - record: pod:inference_kernel_seconds:peer_compared_rate
@@ -108,18 +163,18 @@ and on (%[3]s, runtime) time() - inference_report_timestamp_seconds < %[4]d` $r.
     interval: {{ $r.interval }}
     rules:
       - record: workload:inference_op_self_seconds:rate
-        expr: sum by ({{ $source }}) (rate(inference_op_self_seconds_total{runtime!="onednn_graph"}{{ $w }}))
+        expr: sum by ({{ $source }}) (rate(inference_op_self_seconds_total{ {{- $once -}} }{{ $w }}))
       {{- include "opwatch.alert" (list . "OpwatchReferenceKernels" "warning" $r.for
-        (printf `sum by (%[1]s) (rate(inference_op_self_seconds_total{runtime="onednn", impl=~"(.*[:_+])?ref([:_+].*)?"}%[2]s))
+        (printf `sum by (%[1]s) (rate(inference_op_self_seconds_total{runtime="onednn", impl=~%[6]q, impl!~%[7]q}%[2]s))
 / on (%[3]s) group_left () (workload:inference_op_self_seconds:rate > %[4]v)
-> %[5]v` $op $w $source $r.slowdown.minBusy $r.referenceKernels.share)
+> %[5]v` $op $w $source $r.slowdown.minBusy $r.referenceKernels.share $facts.referenceImpl $facts.wrapperImpl)
         "Much time goes to unoptimised reference kernels."
         (printf "%s in %s spends {{ $value | humanizePercentage }} of all op time in a reference kernel." $what $where)) }}
       {{- include "opwatch.alert" (list . "OpwatchCompileChurn" "warning" $r.for
-        (printf `sum by (%[1]s) (rate(inference_op_compile_seconds_total{runtime!="onednn_graph"}%[2]s))
+        (printf `sum by (%[1]s) (rate(inference_op_compile_seconds_total{%[5]s}%[2]s))
 / (workload:inference_op_self_seconds:rate > %[3]v)
 > %[4]v
-and sum by (%[1]s) (rate(inference_op_compiles_total{cache!="hit"}%[2]s)) > 0.1` $source $w $r.slowdown.minBusy $r.compileChurn.share)
+and sum by (%[1]s) (rate(inference_op_compiles_total{cache!="hit"}%[2]s)) > 0.1` $source $w $r.slowdown.minBusy $r.compileChurn.share $once)
         "Kernels are being created all the time."
         (printf "%s spends {{ $value | humanizePercentage }} as much time creating kernels as running them." $where)) }}
       {{- $period := int $r.memoryGrowth.periodSeconds }}
@@ -128,24 +183,51 @@ and sum by (%[1]s) (rate(inference_op_compiles_total{cache!="hit"}%[2]s)) > 0.1`
       {{- $low := printf "min_over_time(%s[%ds]%%s)" . (div $period 4) }}
       {{- $before := printf $low (printf " offset %ds" $period) }}
       {{- $growth = append $growth (printf "(\n  %[1]s > %[4]v * %[2]s\n  and %[2]s > %[4]v * %[3]s\n)" (printf $low "") $before (printf $low (printf " offset %ds" (mul 2 $period))) $r.memoryGrowth.ratio) }}
+      {{- $steps := list }}
+      {{- range $n := until 3 }}
+      {{- $later := printf $low (ternary "" (printf " offset %ds" (mul 2 $n $period)) (eq $n 0)) }}
+      {{- $steps = append $steps (printf "%s > (1 + (%v - 1) / 5) * %s" $later $r.memoryGrowth.ratio (printf $low (printf " offset %ds" (mul 2 (add1 $n) $period)))) }}
+      {{- end }}
+      {{- $growth = append $growth (printf "(\n  %s\n)" (join "\n  and " $steps)) }}
       {{- end }}
       {{- include "opwatch.alert" (list . "OpwatchMemoryGrowth" "warning" $r.for (join " or " $growth)
         "Inference memory keeps growing."
-        (printf "{{ or $labels.allocator \"Resident memory\" }} of %s has grown twice in a row, to {{ $value | humanize1024 }}B." $podName)) }}
+        (printf "{{ or $labels.allocator \"Resident memory\" }} of %s has grown steadily, to {{ $value | humanize1024 }}B." $podName)) }}
 
   - name: opwatch-health
     interval: {{ $r.interval }}
     rules:
       {{- include "opwatch.alert" (list . "OpwatchDown" "warning" $r.for (printf "up{%s} == 0\nor (up == 0 and on (job, instance) last_over_time(opwatch_build_info[6h]))" $job)
         "A sidecar cannot be scraped."
-        (printf "The sidecar of %s does not answer. If it is not running, the pod is out of service and its log volume is filling." $podName)) }}
+        (printf "The sidecar of %s does not answer. If it is not running, the pod is out of service, and timings are dropped once its volume is half full." $podName)) }}
       {{- include "opwatch.alert" (list . "OpwatchNoRecords" "warning" $r.for
-        (printf "rate(opwatch_lines_read_total%s) > 0\nand time() - opwatch_last_record_timestamp_seconds > %[2]d\nand on (job, instance) time() - process_start_time_seconds > %[2]d" $w (int $r.noRecords.seconds))
+        (printf "rate(opwatch_lines_read_total%[1]s) > rate(opwatch_lines_matched_total%[1]s)\nand time() - opwatch_last_record_timestamp_seconds > %[2]d\nand on (job, instance) time() - process_start_time_seconds > %[2]d" $w (int $r.noRecords.seconds))
         "Lines arrive, but none holds an op timing."
         (printf "Source {{ $labels.source }} of %s reads {{ $value | humanize }} lines a second and recognises none." $podName)) }}
-      {{- include "opwatch.alert" (list . "OpwatchLagging" "warning" $r.for (printf "opwatch_lag_bytes > %d" (int $r.lag.bytes))
+      {{- include "opwatch.alert" (list . "OpwatchLagging" "warning" $r.for (printf "opwatch_lag_bytes > %[1]d or opwatch_passthrough_lag_bytes > %[1]d" (int $r.lag.bytes))
         "A sidecar does not keep up with its input."
         (printf "Source {{ $labels.source }} of %s is {{ $value | humanize1024 }}B behind." $podName)) }}
+      {{- $lost := list }}
+      {{- range list "timings_dropped" "profiles_lost" "bytes_lost" "file_errors" }}
+      {{- $lost = append $lost (include "opwatch.risen" (list . "")) }}
+      {{- end }}
+      {{- $lost = append $lost (include "opwatch.risen" (list "state_errors" `{operation="load"}`)) }}
+      {{- include "opwatch.alert" (list . "OpwatchInputLost" "warning" "0s" (join "\nor " $lost)
+        "Timings were lost, so totals and rates are too low."
+        (printf "{{ $labels.counter }} of %s has risen by {{ $value | humanize }}." $podName)) }}
+      {{- include "opwatch.alert" (list . "OpwatchOutputLost" "warning" "0s" (include "opwatch.risen" (list "passthrough_dropped_bytes" ""))
+        "Some of the application's output was never passed on."
+        (printf "{{ $value | humanize1024 }}B of the output of %s were truncated or removed before their turn." $podName)) }}
+      {{- include "opwatch.alert" (list . "OpwatchInputRejected" "info" "0s"
+        (printf `increase(opwatch_rejected_total%[1]s)
+> ignoring (reason) group_left () 0.001 * increase(opwatch_lines_matched_total%[1]s)
+or increase(opwatch_rejected_total{reason=~"bad_profile|cut_off|internal_error|tangled_report|too_large"}%[1]s) > 0` $w)
+        "Input is being skipped."
+        (printf "Source {{ $labels.source }} of %s skipped {{ $value | humanize }} as {{ $labels.reason }}." $podName)) }}
+      {{- include "opwatch.alert" (list . "OpwatchDiskFilling" "warning" "0s"
+        (printf "opwatch_disk_bytes > %d and opwatch_bytes_reclaimed_total > 0" (int $r.disk.bytes))
+        "Input that cannot be reclaimed is filling the volume."
+        (printf "The files of %s take {{ $value | humanize1024 }}B. The pod is evicted at the volume's limit." $podName)) }}
       {{- include "opwatch.alert" (list . "OpwatchSeriesOverflow" "info" $r.for (printf "rate(opwatch_series_overflow_total%s) > 0" $w)
         "New ops are being folded into __other__."
         (printf "Source {{ $labels.source }} of %s is at its series cap. Totals are still right." $podName)) }}
@@ -154,7 +236,7 @@ and sum by (%[1]s) (rate(inference_op_compiles_total{cache!="hit"}%[2]s)) > 0.1`
         (printf "The log volume of %s is filling, and the pod is evicted at its limit." $podName)) }}
       {{- include "opwatch.alert" (list . "OpwatchStateNotSaved" "critical" "0s" (printf "increase(opwatch_state_errors_total{operation=\"save\"}%s) > 2" $w)
         "The state cannot be saved."
-        (printf "%s reclaims no disk space while it cannot save, and would count from zero after a restart." $podName)) }}
+        (printf "%s reclaims no disk space while it cannot save." $podName)) }}
       {{- include "opwatch.alert" (list . "OpwatchBaselineUnusable" "warning" $r.for "opwatch_baseline_file_usable == 0"
         "The pinned baseline file cannot be used."
         (printf "%s judges by an older or a learned baseline, since the pinned file is missing or damaged." $podName)) }}
@@ -178,6 +260,15 @@ Takes the context, the labels of a workload, and the two recorded series.
 or on ({{ $by }})
 sum by ({{ $by }}) {{ $taken }}
   / {{ $whole }} > {{ $s.ratio }}
+{{- end }}
+
+{{/*
+How much a counter has risen in 15 minutes. Unlike increase(), it sees a rise while the sidecar was away.
+Takes the counter's short name and a selector.
+*/}}
+{{- define "opwatch.risen" -}}
+{{- $name := printf "opwatch_%s_total" (index . 0) }}{{ $series := print $name (index . 1) -}}
+label_replace({{ $series }} - (last_over_time({{ $series }}[6h] offset 15m) or min_over_time({{ $series }}[15m])) > 0, "counter", "{{ $name }}", "", "")
 {{- end }}
 
 {{/* Takes the context, name, severity, `for`, expression, summary and description. */}}

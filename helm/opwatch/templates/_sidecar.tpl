@@ -17,8 +17,54 @@ seccompProfile:
   type: RuntimeDefault
 {{- end }}
 
-{{/* A list item for `initContainers`, or for `containers` if sidecar.native is false. */}}
+{{/* With no user ID, the platform assigns one, as OpenShift does. */}}
+{{- define "opwatch.user" -}}
+{{- with .Values.sidecar.runAsUser -}}
+runAsUser: {{ int . }}
+runAsGroup: {{ int . }}
+{{ end -}}
+{{ include "opwatch.securityContext" . }}
+{{- end }}
+
+{{- define "opwatch.resources" -}}
+{{- $s := .Values.sidecar -}}
+requests:
+  cpu: {{ $s.cpu | default $s.cpuRequest | quote }}
+  memory: {{ $s.memory | quote }}
+limits:
+  cpu: {{ $s.cpu | default $s.cpuLimit | quote }}
+  memory: {{ $s.memory | quote }}
+{{- end }}
+
+{{/* Knative allows no native sidecars. */}}
+{{- define "opwatch.isNative" -}}
+{{ if and .Values.sidecar.native (not .Values.knative) }}true{{ end }}
+{{- end }}
+
+{{/* A list item for `initContainers`. It puts the relay on a volume, from which the model's container runs it. */}}
+{{- define "opwatch.installer" -}}
+- name: opwatch-install
+  image: {{ include "opwatch.image" . }}
+  imagePullPolicy: {{ .Values.image.pullPolicy }}
+  command: [cp, -Rf, /opt/opwatch/relay/., /opt/opwatch-relay]
+  resources: {{- include "opwatch.resources" . | nindent 4 }}
+  securityContext: {{- include "opwatch.user" . | nindent 4 }}
+  volumeMounts:
+    - name: opwatch-relay
+      mountPath: /opt/opwatch-relay
+    {{- include "opwatch.noToken" . | nindent 4 }}
+{{- end }}
+
+{{/* Kubernetes adds the pod's API token to each container that has nothing mounted here. */}}
+{{- define "opwatch.noToken" -}}
+- name: opwatch-no-token
+  mountPath: /var/run/secrets/kubernetes.io/serviceaccount
+  readOnly: true
+{{- end }}
+
+{{/* List items for `initContainers`, the installer included. If the sidecar is not native, one for `containers`. */}}
 {{- define "opwatch.sidecar" -}}
+{{- $native := include "opwatch.isNative" . }}
 {{- $settings := dict "paths" .Values.volume.mountPath "listen" (printf ":%d" (int .Values.sidecar.port)) "state_dir" "/var/lib/opwatch" }}
 {{- if .Values.baseline.configMap }}{{ $_ := set $settings "baseline" "/etc/opwatch/baseline/baseline.json" }}{{ end }}
 {{- with .Values.processMemory.pattern }}{{ $_ := set $settings "process_pattern" . }}{{ end }}
@@ -27,10 +73,12 @@ seccompProfile:
 {{- if .Values.tls.clientAuth }}{{ $_ := set $settings "tls_client_ca" "/etc/opwatch/tls/ca.crt" }}{{ end }}
 {{- else if .Values.tls.clientAuth }}{{ fail "tls.clientAuth needs tls.secret" }}
 {{- end -}}
+{{ if $native }}{{ include "opwatch.installer" . }}
+{{ end -}}
 - name: opwatch
   image: {{ include "opwatch.image" . }}
   imagePullPolicy: {{ .Values.image.pullPolicy }}
-  {{- if .Values.sidecar.native }}
+  {{- if $native }}
   restartPolicy: Always
   {{- end }}
   args:
@@ -43,14 +91,17 @@ seccompProfile:
     - name: OPWATCH_{{ upper $key }}
       value: {{ ternary (join "," $value) (ternary $value (toJson $value) (kindIs "string" $value)) (kindIs "slice" $value) | replace "$" "$$" | quote }}
     {{- end }}
+  {{- if not .Values.knative }}
   ports:
     - name: opwatch
       containerPort: {{ .Values.sidecar.port }}
+  {{- if not $native }}
   lifecycle:
     postStart:
       exec:
-        # Reclaiming needs write access, whatever user the application runs as.
-        command: [sh, -c, 'umask 0; touch -a "$0" || true', {{ include "opwatch.log" . }}]
+        # For a pod that has no installer. The model's container restarts until this has run.
+        command: [sh, -c, '[ -e "$1/start" ] || cp -Rf "$0/." "$1"', /opt/opwatch/relay, /opt/opwatch-relay]
+  {{- end }}
   livenessProbe:
     httpGet:
       path: /healthz
@@ -59,24 +110,19 @@ seccompProfile:
     periodSeconds: 20
     timeoutSeconds: 10
     failureThreshold: 6
-  resources:
-    {{- range list "requests" "limits" }}
-    {{ . }}:
-      cpu: {{ $.Values.sidecar.cpu | quote }}
-      memory: {{ $.Values.sidecar.memory | quote }}
-    {{- end }}
-  securityContext:
-    runAsUser: {{ int .Values.sidecar.runAsUser }}
-    runAsGroup: {{ int .Values.sidecar.runAsUser }}
-    {{- include "opwatch.securityContext" . | nindent 4 }}
+  {{- end }}
+  resources: {{- include "opwatch.resources" . | nindent 4 }}
+  securityContext: {{- include "opwatch.user" . | nindent 4 }}
   volumeMounts:
-    {{- include "opwatch.volumeMounts" . | nindent 4 }}
+    - name: opwatch-logs
+      mountPath: {{ .Values.volume.mountPath | quote }}
     - name: opwatch-state
       mountPath: /var/lib/opwatch
-    # Kubernetes adds the pod's API token to each container that has nothing mounted here.
-    - name: opwatch-no-token
-      mountPath: /var/run/secrets/kubernetes.io/serviceaccount
-      readOnly: true
+    {{- if not (or $native .Values.knative) }}
+    - name: opwatch-relay
+      mountPath: /opt/opwatch-relay
+    {{- end }}
+    {{- include "opwatch.noToken" . | nindent 4 }}
     {{- if .Values.baseline.configMap }}
     - name: opwatch-baseline
       mountPath: /etc/opwatch/baseline
@@ -94,6 +140,9 @@ seccompProfile:
 - name: opwatch-logs
   emptyDir:
     sizeLimit: {{ .Values.volume.sizeLimit | quote }}
+- name: opwatch-relay
+  emptyDir:
+    sizeLimit: 128Mi
 - name: opwatch-state
   emptyDir:
     sizeLimit: 256Mi
@@ -130,15 +179,14 @@ imagePullSecrets:
 {{ toYaml .Values.podLabels }}
 {{- end }}
 
-{{- define "opwatch.log" -}}
-{{ printf "%s/verbose.log" .Values.volume.mountPath | quote }}
-{{- end }}
-
 {{/* The next three are list items for the inference container. */}}
 
 {{- define "opwatch.volumeMounts" -}}
 - name: opwatch-logs
   mountPath: {{ .Values.volume.mountPath | quote }}
+- name: opwatch-relay
+  mountPath: /opt/opwatch-relay
+  readOnly: true
 {{- end }}
 
 {{- define "opwatch.env" -}}
@@ -147,12 +195,24 @@ imagePullSecrets:
 {{ if $env }}{{ toYaml $env }}{{ end }}
 {{- end }}
 
-{{/* Put these before the application's own command. After `exec`, signals and the exit code are its own. */}}
+{{/* Put these before the application's own command. Its image needs no shell: this one is ours. */}}
 {{- define "opwatch.command" -}}
+- /opt/opwatch-relay/busybox
 - sh
-- -c
-- '(umask 0; : >>"$0"); exec "$@" >>"$0"'
-- {{ include "opwatch.log" . }}
+- /opt/opwatch-relay/start
+- {{ .Values.volume.mountPath | quote }}
+- {{ .Values.volume.sizeLimit | quote }}
+{{- end }}
+
+{{/* Whether to make a Prometheus Operator object. Takes the context and the kind. */}}
+{{- define "opwatch.hasOperator" -}}
+{{- $root := index . 0 }}
+{{- if or $root.Values.prometheusOperator ($root.Capabilities.APIVersions.Has (print "monitoring.coreos.com/v1/" (index . 1))) }}true{{ end }}
+{{- end }}
+
+{{- define "opwatch.leftOut" -}}
+# No {{ . }} was made: the cluster has no such kind, or `helm template` cannot ask it.
+# Set prometheusOperator=true to make it regardless.
 {{- end }}
 
 {{- define "opwatch.labels" -}}

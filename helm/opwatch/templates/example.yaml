@@ -1,6 +1,7 @@
 {{- if and .Values.example.enabled (not .Values.print) }}
+{{- $native := not (empty (include "opwatch.isNative" .)) }}
 {{- $job := eq .Values.example.kind "Job" }}
-{{- if and $job (not .Values.sidecar.native) }}{{ fail "a Job completes only with sidecar.native=true" }}{{ end }}
+{{- if and $job (not $native) }}{{ fail "a Job completes only with sidecar.native=true" }}{{ end }}
 apiVersion: {{ ternary "batch/v1" "apps/v1" $job }}
 kind: {{ .Values.example.kind }}
 metadata:
@@ -23,9 +24,7 @@ spec:
       restartPolicy: {{ ternary "Never" "Always" $job }}
       automountServiceAccountToken: false
       {{- include "opwatch.podSpec" . | nindent 6 }}
-      {{- if .Values.sidecar.native }}
-      initContainers: {{- include "opwatch.sidecar" . | nindent 8 }}
-      {{- end }}
+      initContainers: {{- include (ternary "opwatch.sidecar" "opwatch.installer" $native) . | nindent 8 }}
       containers:
         - name: replay
           image: {{ include "opwatch.image" . }}
@@ -40,10 +39,12 @@ spec:
             requests: {cpu: 100m, memory: 64Mi}
             limits: {cpu: 100m, memory: 64Mi}
           securityContext:
+            {{- if .Values.sidecar.runAsUser }}
             runAsUser: 1000
+            {{- end }}
             {{- include "opwatch.securityContext" . | nindent 12 }}
           volumeMounts: {{- include "opwatch.volumeMounts" . | nindent 12 }}
-        {{- if not .Values.sidecar.native }}
+        {{- if not $native }}
         {{- include "opwatch.sidecar" . | nindent 8 }}
         {{- end }}
       volumes: {{- include "opwatch.volumes" . | nindent 8 }}

@@ -1,7 +1,8 @@
+{{- $native := not (empty (include "opwatch.isNative" .)) }}
 {{- if eq .Values.print "patch" }}
 # A strategic merge patch for a Deployment, StatefulSet or DaemonSet.
 # Set the workload's kind and name, the inference container's name, and its own command
-# after the first four items of `command`.
+# in place of the last items of `command`.
 {{- with .Values.app.workload }}
 apiVersion: apps/v1
 kind: {{ .kind }}
@@ -14,9 +15,7 @@ spec:
       labels: {{- include "opwatch.podLabels" . | nindent 8 }}
     spec:
       {{- with include "opwatch.podSpec" . }}{{ . | nindent 6 }}{{ end }}
-      {{- if .Values.sidecar.native }}
-      initContainers: {{- include "opwatch.sidecar" . | nindent 8 }}
-      {{- end }}
+      initContainers: {{- include (ternary "opwatch.sidecar" "opwatch.installer" $native) . | nindent 8 }}
       containers:
         - name: {{ .Values.app.container | quote }}
           command:
@@ -26,7 +25,7 @@ spec:
           env: {{- . | nindent 12 }}
           {{- end }}
           volumeMounts: {{- include "opwatch.volumeMounts" . | nindent 12 }}
-        {{- if not .Values.sidecar.native }}
+        {{- if not $native }}
         {{- include "opwatch.sidecar" . | nindent 8 }}
         {{- end }}
       volumes: {{- include "opwatch.volumes" . | nindent 8 }}
@@ -34,7 +33,10 @@ spec:
 # Values for a chart that takes extra containers. Rename the keys to those that it uses.
 podLabels: {{- include "opwatch.podLabels" . | nindent 2 }}
 {{- with include "opwatch.podSpec" . }}{{ . | nindent 0 }}{{ end }}
-{{ ternary "extraInitContainers" "extraContainers" .Values.sidecar.native }}: {{- include "opwatch.sidecar" . | nindent 2 }}
+extraInitContainers: {{- include (ternary "opwatch.sidecar" "opwatch.installer" $native) . | nindent 2 }}
+{{- if not $native }}
+extraContainers: {{- include "opwatch.sidecar" . | nindent 2 }}
+{{- end }}
 extraVolumes: {{- include "opwatch.volumes" . | nindent 2 }}
 extraVolumeMounts: {{- include "opwatch.volumeMounts" . | nindent 2 }}
 extraEnv: {{- include "opwatch.env" . | default "[]" | nindent 2 }}

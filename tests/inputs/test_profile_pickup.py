@@ -112,3 +112,23 @@ def test_a_reader_that_is_told_to_stop_does_not_condemn_the_file(harness):
     harness.engine.ingest.pickup._job.process.terminate()
     scrape = harness.scrape()
     assert (scrape.count, scrape.rejected) == (executions(PROFILES[0]), {})
+
+
+def test_a_profile_that_is_overwritten_while_it_waits_is_a_counted_loss(harness):
+    for content in (FIRST[:3000], FIRST, SECOND):
+        (harness.folder / "a.json").write_bytes(content)
+        harness.engine.catch_up(1, scan=True)
+    scrape = harness.scrape()
+    assert (scrape.sum("opwatch_profiles_read_total"), scrape.sum("opwatch_profiles_lost_total")) == (1, 1)
+
+
+def test_profiles_that_are_deleted_while_they_wait_still_count(harness):
+    for number in range(4):
+        (harness.folder / f"{number}.json").write_bytes(FIRST + b" " * number)
+    harness.engine.catch_up(1, scan=True)
+    for path in harness.folder.iterdir():
+        path.unlink()
+    for _ in range(2):
+        harness.engine.catch_up(1, scan=True)
+        harness.now += 10
+    assert harness.scrape().count == 4 * executions(PROFILES[0])

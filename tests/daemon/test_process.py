@@ -1,6 +1,7 @@
 """The real process: its server, its output and its end."""
 
 import gzip
+import http.client
 import json
 import os
 import select
@@ -9,6 +10,7 @@ import socket
 import ssl
 import subprocess
 import sys
+import time
 import urllib.error
 import urllib.request
 
@@ -19,9 +21,9 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from sidecar.daemon import loop as daemon_module
 from sidecar.daemon.logs import PER_WINDOW, RateLimit
+from sidecar.daemon.scrapers import Scrapers
 from sidecar.web.server import MAX_CONNECTIONS
-from tests.prometheus import free_port
-from tests.support import NO_PROXY, OPWATCH, Scrape, append, line, wait_for
+from tests.support import OPWATCH, Scrape, append, line, wait_for
 
 
 @pytest.fixture
@@ -152,24 +154,41 @@ def test_ctrl_c_does_not_wait_for_a_scrape(log, serve):
     assert daemon.process.wait(30) == 0
 
 
-def test_the_applications_output_passes_through(log, serve, tmp_path):
-    own = b'2027-01-02T10:00:00.123Z ERROR\n{"log":"x","stream":"audit"}\nMKL_VERBOSE is set\n'
-    append(log, b"started\n" + line() + b"request 1 ... " + line() + b"done \xff\n" + own)
-    with (output := tmp_path / "stdout").open("wb") as stdout:
-        daemon = serve(tmp_path, "--passthrough", stdout=stdout)
-    assert daemon.scrape().count == 5
+def test_each_regular_scraper_gets_a_last_scrape(log, serve):
+    daemon = serve(log, "--last-scrape-seconds", 600)
+
+    def scrape_as(replica):
+        connection = http.client.HTTPConnection(
+            "127.0.0.1", daemon.port, source_address=(f"127.0.0.{replica}", 0)
+        )
+        connection.request("GET", "/metrics", headers={"User-Agent": "Prometheus/2.42.0"})
+        return Scrape(connection.getresponse().read().decode()).count
+
+    assert [scrape_as(2), scrape_as(3), daemon.scrape().count] == [3, 3, 3]
+    append(log, line())
     daemon.process.terminate()
-    daemon.process.wait(30)
-    assert output.read_bytes() == b"started\nrequest 1 ... \ndone \xff\n" + own
+    wait_for(lambda: "last scrape" in daemon.log)
+    assert scrape_as(2) == 4
+    time.sleep(0.5)
+    assert (scrape_as(3), daemon.process.wait(30)) == (4, 0)
 
 
-def test_a_blocked_stdout_drops_output_but_not_metrics(log, serve):
-    daemon = serve(log, "--passthrough", stdout=subprocess.PIPE)
-    append(log, (b"chatter " * 1000 + b"\n" + line()) * 3000)
-    scrape = daemon.scrape_until(lambda scrape: scrape.count == 3003)
-    assert scrape.sum("opwatch_passthrough_dropped_bytes_total") > 0
-    daemon.process.terminate()
-    assert daemon.process.wait(30) == 0
+def test_two_replicas_behind_one_address_get_one_each():
+    now = [0]
+    scrapers = Scrapers(lambda: now[0])
+    for now[0] in (1, 8, 16, 23):
+        scrapers.note(("127.0.0.6", "Prometheus"), now[0])
+    served = []
+    for now[0] in (31, 38):
+        scrapers.note(("127.0.0.6", "Prometheus"), 100)
+        served.append(scrapers.all_served(100, stopped_at=25, window_seconds=20))
+    assert served == [False, True]
+
+
+def test_static_labels_are_on_every_series(log, serve):
+    assert all(
+        sample.labels["cluster"] == "a" for sample in serve(log, "--label", "cluster=a").scrape().samples
+    )
 
 
 def test_process_memory_without_arguments_or_ourselves(log, serve):
@@ -198,6 +217,12 @@ def test_25_floods_of_ops_and_shapes_stay_exact_and_bounded(tmp_path, serve):
         "inference_op_executions_total", op="__other__"
     )
     assert len(scrape.samples) <= 15_000
+    stalled = [socket.socket() for _ in range(32)]
+    for client in stalled:
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+        client.connect(("127.0.0.1", daemon.port))
+        client.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
+    wait_for(lambda: len(select.select(stalled, [], [], 0)[0]) == 32, 100)
     assert daemon.peak_rss_bytes() < 90e6
 
 
@@ -211,26 +236,3 @@ def test_repeated_log_messages_are_limited():
             continue
     assert [event["file"] for event in shown] == [*range(PER_WINDOW), 0]
     assert sum(event.get("similar_left_out", 0) for event in shown) == 100 - PER_WINDOW
-
-
-def test_a_blocked_pipe_for_both_outputs_stalls_nothing_and_a_slow_one_loses_nothing(log):
-    port, (reader, writer) = free_port(), os.pipe()
-    os.set_blocking(writer, False)
-
-    def scrape():
-        return Scrape(NO_PROXY.open(f"http://127.0.0.1:{port}/metrics", timeout=30).read().decode())
-
-    append(log, chatter := b"chatter\n" * 100_000)
-    command = [*OPWATCH, "serve", log, "--no-state", "--passthrough", "--listen", f"127.0.0.1:{port}"]
-    with subprocess.Popen(command, stdout=writer, stderr=writer) as process, open(reader, "rb", 0) as output:
-        try:
-            wait_for(lambda: not select.select([], [writer], [], 0)[1])
-            wait_for(lambda: not scrape().sum("opwatch_lag_bytes"))
-            log.write_bytes(line())  # the truncation is logged
-            wait_for(lambda: scrape().count == 4)
-            received = b""
-            while len(received) < len(chatter):
-                received += output.read(1 << 16)
-        finally:
-            process.kill()
-    assert received.count(b"chatter") > 99_900

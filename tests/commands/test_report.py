@@ -42,15 +42,29 @@ def test_a_pipe_and_gzip_give_what_the_file_gives(path, pack):
     assert piped.stdout == run("report", path, "--format", "csv").stdout_bytes
 
 
-def test_a_last_line_without_newline_counts_with_a_warning(tmp_path):
-    (path := tmp_path / "v.log").write_bytes(line() + b"x" * 1_000_000 + b"\n" + line()[:-1])
-    assert report(path)["ops"][0]["count"] == 2
-    assert [
-        ("more than" in text, "no newline" in text) for text in run("report", path).stderr.splitlines()
-    ] == [
-        (False, True),
-        (True, False),
-    ]
+def test_half_a_number_never_counts(tmp_path):
+    (path := tmp_path / "v.log").write_bytes(line() + b"x" * 1_000_000 + b"\n" + line(1234.5)[:-5])
+    assert report(path)["ops"][0]["count"] == 1
+    assert ["no newline" in text for text in run("report", path).stderr.splitlines()] == [True, False]
+
+
+@pytest.mark.parametrize("older", ["v.log.1", "v.log-20270102"])
+def test_the_parts_of_a_rotated_log_are_read_as_one(tmp_path, harness, older):
+    whole = DATA / "pplnn/cumulative_same_process.log"
+    lines = whole.read_bytes().splitlines(True)
+    cut = 2 * len(lines) // 3
+    (harness.folder / older).write_bytes(b"".join(lines[:cut]))
+    harness.log.write_bytes(b"".join(lines[cut:]))
+    assert report(harness.folder)["ops"] == report(whole)["ops"]
+    assert harness.scrape().count == sum(row["count"] for row in report(whole)["ops"])
+
+
+def test_one_cut_off_profile_costs_only_itself(tmp_path):
+    whole = DATA / "pytorch/quote-in-name.json"
+    (tmp_path / "a.json").write_bytes(whole.read_bytes()[:-500])
+    (tmp_path / "b.json").write_bytes(whole.read_bytes())
+    assert report(tmp_path)["ops"] == report(whole)["ops"]
+    assert "left out" in run("report", tmp_path).stderr and run("report", tmp_path / "a.json").exit_code == 2
 
 
 @pytest.mark.parametrize(

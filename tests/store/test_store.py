@@ -2,11 +2,9 @@ import random
 from bisect import bisect_left
 from typing import get_args
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sidecar.analysis.ranking import Peaks, rank
 from sidecar.export.prometheus import SnapshotCollector
 from sidecar.model.records import Compiles, Executions, Figure, Kernel, Means, Quantity, RuntimeInfo
 from sidecar.store.totals import DEFAULT_BUCKETS, Limits, Store
@@ -42,9 +40,9 @@ def test_kernel_series_go_to_the_costliest_and_never_step_back():
         if round > 100:
             store.add("s", [Executions(kernel("late and costly"), [2.0], 1)])
         for totals in store.snapshot().kernels:
-            count, seconds = shown.get(totals.id, (0, 0))
+            count, seconds = shown.get(totals.key, (0, 0))
             assert totals.count >= count and totals.seconds >= seconds
-            shown[totals.id] = totals.count, totals.seconds
+            shown[totals.key] = totals.count, totals.seconds
     assert len(store.kernels.totals) <= 90
     assert store.snapshot().kernels[0].kernel.shape == "late and costly"
 
@@ -60,7 +58,7 @@ def test_memory_is_the_largest_of_the_last_minutes():
 
 def test_the_sample_cap_holds_with_every_table_full():
     sources = ["a", "b", "c"]
-    store = Store(Limits(sources=len(sources), learn_executions=1))
+    store = Store(Limits(sources=len(sources)))
     memory = tuple((kind, 1) for kind in ("activations", "weights", "temporary", "objects", "total"))
     runtimes = ["onednn", "onednn_graph", "mkl", "pplnn", "nd4j", "tensorflow", "onnxruntime", "pytorch"]
     for number in range(1500):
@@ -79,17 +77,40 @@ def test_the_sample_cap_holds_with_every_table_full():
             *(Figure(quantity, runtime, 1, labels) for quantity in get_args(Quantity)),
         ]
         store.add_report(source, runtime, records)
-    families = list(SnapshotCollector(store.snapshot(), {source: {} for source in ["", *sources]}).collect())
+    families = list(
+        SnapshotCollector(store.snapshot(), {source: {} for source in ["", *sources]}, 15_000).collect()
+    )
     assert 10_000 < sum(len(family.samples) for family in families) <= 15_000
     assert sum(op.count for op in store.totals().ops) == 1500 * 11
 
 
-def test_recent_slowdown_forgets_an_implementation_that_stopped():
-    now = [1000]
-    store = Store(Limits(), clock=lambda: now[0])
-    for now[0], impl, time in [(1000, "fast", 1.0), (1060, "slow", 2.0)]:
-        store.add("s", [Executions(kernel(impl=impl), [time] * 500, 1)])
-    assert rank(store.totals(), "op", Peaks())[0].slowdown == pytest.approx(2, abs=0.01)
+def test_a_state_opened_under_a_lower_cap_keeps_its_totals_within_it(harness):
+    append(harness.log, b"".join(line(op=f"op{number}") for number in range(300)))
+    harness.scrape()
+    for settings in ({"buckets": [n / 1000 for n in range(1, 65)]}, {"max_samples": 3000}):
+        scrape = harness.start(**settings).scrape()
+        assert len(scrape.samples) <= harness.config.max_samples
+        assert scrape.count == scrape.sum("inference_op_duration_seconds_count") == 300
+
+
+def test_many_sources_share_the_cap_and_use_it(harness):
+    names = [f"s{number}" for number in range(40)]
+    for name in names:
+        append(harness.folder / name, b"".join(line(op=f"op{number}", shape="8x8") for number in range(12)))
+    scrape = harness.start(
+        paths=[], sources=[{"name": n, "paths": [f"{harness.folder}/{n}"]} for n in names]
+    ).scrape()
+    assert 11_000 < len(scrape.samples) <= 15_000
+    assert set(scrape.by("source", "inference_op_executions_total", op="op2")) == set(names)
+
+
+def test_expiry_keeps_the_kernels_of_running_ops_that_have_no_series(harness):
+    content = b"".join(line(op=f"op{number}") for number in range(200))
+    harness.start(max_samples=2000, kernel_series=200, expire_seconds=100)
+    for _ in range(3):
+        append(harness.log, content)
+        scrape = harness.scrape(seconds=60)
+    assert set(scrape.by("op", "inference_kernel_executions_total").values()) == {3}
 
 
 def test_annotations_with_ever_new_names_leave_room_for_ops():
@@ -99,20 +120,12 @@ def test_annotations_with_ever_new_names_leave_room_for_ops():
     assert sum(op.key[3].startswith("op") for op in store.totals().ops) == 150
 
 
-def test_a_kernel_that_was_shown_outlasts_a_flood_of_costlier_ones():
+def test_a_kernel_that_leaves_in_a_flood_and_returns_goes_on_from_its_count():
     store = Store(Limits(kernel_series=2, tracked_kernels=30))
     store.add("s", [Executions(kernel("shown"), [1e-6] * 1000, 1)])
-    store.snapshot()
-    store.add(
-        "s",
-        [Executions(kernel(f"s{n}"), [1.0], 1) for n in range(100)] + [Executions(kernel("shown"), [5], 1)],
-    )
+    for round in range(50):
+        store.snapshot()
+        store.add("s", [Executions(kernel(f"s{round} {n}"), [1.0 + round], 1) for n in range(10)])
+    store = Store(store.limits, store.totals())
+    store.add("s", [Executions(kernel("shown"), [500], 1)])
     assert store.snapshot().kernels[0].count == 1001
-
-
-def test_a_spike_within_a_profile_does_not_move_its_slowdown():
-    store, ratios = Store(Limits()), []
-    for times in ([1.0] * 100, [1.0] * 85 + [5.0] * 15, [2.0] * 100):
-        store.add_report("s", "onednn", [Executions(kernel(), times, 1)])
-        ratios.append(store.figures["inference_report_slowdown_ratio", "s", "onednn"])
-    assert ratios == pytest.approx([1, 1, 2])

@@ -1,7 +1,6 @@
 """Saved state, restarts and reclaiming."""
 
 import errno
-import json
 import os
 import random
 import shutil
@@ -11,8 +10,7 @@ import time
 import pytest
 
 from sidecar.errors import UserError
-from sidecar.inputs import reclaim
-from tests.support import DATA, Harness, append, line
+from tests.support import Harness, append, line
 
 
 def allocated(path):
@@ -103,7 +101,7 @@ def test_21_kill_9_under_load_rotation_and_reclaiming(tmp_path, serve):
         lambda content: bytes(len(content)),
         lambda content: b"",
         lambda content: b"[" * 100_000,
-        lambda content: content.replace(b'"version":1', b'"version":2'),
+        lambda content: content.replace(b'"version":2', b'"version":3'),
         lambda content: content.replace(b"opwatch_bytes_read", b"opwatch_bytes_eaten"),
     ],
 )
@@ -118,35 +116,33 @@ def test_22_an_unusable_state_file_is_set_aside(harness, logs, damage):
     assert sum("saved state" in entry["event"] for entry in logs) == 1
 
 
-def test_22_a_full_disk_cannot_bring_back_older_totals(harness, logs, monkeypatch):
+def test_22_while_saving_fails_nothing_is_freed_and_a_restart_catches_up(harness, logs, monkeypatch):
     harness.start(reclaim=True)
     append(harness.log, line())
     harness.scrape()
     with monkeypatch.context() as patch:
-        patch.setattr(os, "fsync", lambda _: (_ for _ in ()).throw(OSError(errno.ENOSPC, "No space left")))
+        patch.setattr(os, "fsync", lambda _: (_ for _ in ()).throw(OSError(errno.EIO, "I/O error")))
         append(harness.log, line() * 10_000)
         harness.scrape()
         scrape = harness.scrape()
     assert scrape.count == 10_001
     assert scrape.sum("opwatch_state_errors_total", operation="save") >= 2
     assert allocated(harness.log) >= harness.log.stat().st_size
-    assert not harness.engine.state_file.path.exists()
     assert sum("cannot save" in entry["event"] for entry in logs) == 1
-    harness.scrape()
-    assert harness.start().scrape().count == 10_001
+    assert harness.start().engine.snapshot().ops[0].count == 10_001
 
 
-def test_22_a_read_only_state_folder_restarts_counters_but_replays_nothing(harness, serve, unprivileged):
+def test_22_a_read_only_state_folder_keeps_the_totals(harness, serve, unprivileged):
     append(harness.log, line() * 5)
     harness.scrape()
     path = harness.engine.state_file.path
     harness.stop()
     path.chmod(0o400)
     path.parent.chmod(0o500)
-    append(harness.log, line() * 2)
+    append(harness.log, line() * 200_000)
     scrape = serve(harness.folder, "--state-dir", path.parent, **unprivileged).scrape()
     path.parent.chmod(0o700)
-    assert scrape.count == 2
+    assert scrape.count == 200_005
     assert scrape.sum("opwatch_state_errors_total", operation="save") > 0
 
 
@@ -174,16 +170,6 @@ def test_a_renamed_source_starts_from_zero_and_replays_nothing(harness):
     assert harness.scrape().by("source", "inference_op_executions_total") == {"new": 1}
 
 
-def test_state_of_format_version_1_opens_whole(harness):
-    stored = DATA / "stored" / "state-v1.json"
-    harness.stop()
-    shutil.copy(stored, harness.folder.parent / "state" / "state.json")
-    scrape = harness.start().scrape()
-    assert scrape.sum("opwatch_state_errors_total") == 0
-    assert scrape.count == sum(op["count"] for op in json.loads(stored.read_text())["totals"]["ops"]) > 0
-    assert scrape.sum("opwatch_baseline_kernels") > 0
-
-
 def test_reclaiming_frees_only_what_is_saved(harness):
     harness.start(reclaim=True)
     append(harness.log, line() * 50_000)
@@ -209,19 +195,6 @@ def test_input_is_untouched_without_the_flag_and_strangers_even_with_it(harness)
     )
     harness.start(reclaim=True).scrape(seconds=60)
     assert stranger.read_bytes() == content
-
-
-def test_reclaiming_that_cannot_work_says_why_once(harness, logs, monkeypatch):
-    def refuse(descriptor, length):
-        raise OSError(errno.EOPNOTSUPP, "Operation not supported")
-
-    monkeypatch.setattr(reclaim, "_fallocate", refuse)
-    harness.start(reclaim=True)
-    for _ in range(3):
-        append(harness.log, line() * 5000)
-        scrape = harness.scrape(seconds=100)
-    assert (scrape.count, scrape.sum("opwatch_reclaim_errors_total")) == (15_000, 3)
-    assert [entry["cause"] for entry in logs if "reclaim" in entry["event"]] == ["Operation not supported"]
 
 
 def test_what_was_read_is_saved_within_seconds_without_a_scraper(harness):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from sidecar.inputs import files, tail
-from tests.support import DATA, append, line
+from tests.support import DATA, append, line, run
 
 BANNER = b"".join((DATA / "onednn/v3.12-torch-resnet18.log").read_bytes().splitlines(True)[:7])
 
@@ -317,8 +317,7 @@ def test_26_rare_ops_stay_unless_expiry_is_asked_for(harness):
     append(harness.log, line(op="rare"))
     seen = harness.scrape().sum("inference_op_last_seen_timestamp_seconds", op="rare")
     assert seen == pytest.approx(time.time(), abs=60)
-    for op in harness.engine.store.ops.totals.values():
-        op.last_seen -= 30 * 86_400
+    harness.now += 30 * 86_400
     append(harness.log, line(op="common"))
     assert set(harness.scrape().by("op", "inference_op_executions_total")) == {"rare", "common"}
     assert 'op="rare"' not in harness.start(expire_seconds=3600).scrape().text
@@ -330,9 +329,10 @@ def test_27_a_backlog_does_not_hold_up_a_quiet_file(harness):
     append(harness.folder / "z.log", line(op="quiet"))
     harness.engine.catch_up(0, scan=True)
     harness.engine.step()
-    state = harness.engine.ingest.state()
-    assert "quiet" in {op.key[3] for op in state.totals.ops}
-    assert sum(file.lag_bytes for file in state.files.files) > 18 * tail.BLOCK_BYTES
+    ingest = harness.engine.ingest
+    ingest.settle()
+    assert "quiet" in {key[3] for key in harness.engine.store.ops.totals}
+    assert sum(file.lag_bytes for file in ingest.files.activity) > 18 * tail.BLOCK_BYTES
 
 
 def test_29_more_files_than_descriptors(harness, serve):
@@ -362,9 +362,28 @@ def test_30_lines_that_never_parse(harness, logs):
         scrape = harness.scrape()
     assert (scrape.sum("opwatch_lines_read_total"), scrape.sum("opwatch_lines_matched_total")) == (40, 0)
     assert scrape.select("opwatch_last_record_timestamp_seconds")[0].value == 0
-    assert sum("ONEDNN_VERBOSE=1" in entry["event"] for entry in logs) == 1
+    assert sum("ONEDNN_VERBOSE=1" in entry.get("cause", "") for entry in logs) == 1
     append(harness.log, line())
     assert harness.scrape().sum("opwatch_last_record_timestamp_seconds") > 0
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (lines(20).decode().encode("utf-16"), "UTF-16"),
+        (lines(20).replace(b"\n", b"\r"), "CR alone"),
+        (gzip.compress(lines(20), mtime=0), "gzip"),
+    ],
+    ids=range(3),
+)
+def test_a_file_that_is_not_read_is_named_once_with_the_cause(harness, logs, content, cause):
+    append(harness.log, content)
+    harness.scrape()
+    append(harness.log, content)
+    assert harness.scrape().count == 0
+    (entry,) = [entry for entry in logs if entry["log_level"] == "warning"]
+    assert (entry["file"], cause in entry["cause"]) == (str(harness.log), True)
+    assert cause == "gzip" or cause in run("report", harness.log).stderr
 
 
 def test_named_sources_keep_their_labels_and_share_no_file(harness):
@@ -431,7 +450,7 @@ def test_the_state_may_lie_beside_the_logs(harness):
 def test_junk_in_place_of_times_is_not_hoarded(harness):
     append(harness.log, line() + line("x" * 100_000) * 400)
     harness.read()
-    assert sum(map(len, harness.engine.ingest._sinks["default"].buffers.values())) < 15e6
+    assert sum(map(len, harness.engine._reading._sinks["default"].buffers.values())) < 15e6
     assert harness.scrape().rejected == {"bad_time": 400}
 
 

@@ -1,0 +1,405 @@
+"""Each condition of the judge, from both sides. `make mutants` checks that none can change unnoticed."""
+
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sidecar.analysis.judge import judge
+from sidecar.analysis.verdicts import Policy
+from sidecar.model.records import Kernel, RuntimeInfo
+from sidecar.store.profiles import Creations, Profile, Times
+
+
+def kernel(shape="f32 8x8", op="matmul", runtime="onednn", device="cpu", **fields):
+    return Kernel(runtime, device, op, shape=shape, **fields)
+
+
+def profile(times, **fields):
+    """Times are in milliseconds. A pair in their place is a count and a mean, as in a report."""
+    result = Profile(**fields)
+    for one, values in times.items():
+        means = isinstance(values, tuple)
+        result.add(
+            one, Times(values[0], values[0] * values[1] / 1000) if means else Times.of(sorted(values), 1000)
+        )
+    return result
+
+
+def verdict(old, new, **policy):
+    return judge(
+        *(side if isinstance(side, Profile) else profile(side) for side in (old, new)), Policy(**policy)
+    )
+
+
+def found(old, new, **policy):
+    return [(finding.op, finding.cause) for finding in verdict(old, new, **policy).findings]
+
+
+A, B, C = kernel(), kernel(op="softmax"), kernel(op="pooling")
+COPY = kernel(op="eltwise", tensor_bytes=2.5e6)  # page faults may cost it 1 ms
+
+
+@given(st.lists(st.floats(0, 1e5), min_size=1), st.randoms())
+def test_times_do_not_depend_on_order_or_batching(values, rng):
+    values = [value for value in values if value] or [1]
+    rng.shuffle(values)
+    cut = rng.randrange(len(values))
+    whole = Times.of(sorted(values), 1000)
+    parts = sum((Times.of(sorted(part), 1000) for part in (values[cut:], values[:cut]) if part), Times())
+    assert (parts.count, parts.slowest, parts.first_bucket, parts.buckets) == (
+        len(values),
+        max(values) / 1000,
+        whole.first_bucket,
+        whole.buckets,
+    )
+    assert (parts.seconds, parts.squares) == pytest.approx((whole.seconds, whole.squares))
+
+
+@given(st.dictionaries(st.sampled_from([A, B, C, COPY]), st.lists(st.floats(0, 1e4), min_size=1), min_size=1))
+def test_no_profile_is_slower_than_itself(times):
+    result = verdict(times, times)
+    assert result.findings == []
+    if sum(map(sum, times.values())) > 100:
+        assert result.ratio == pytest.approx(1, abs=0.01)
+
+
+def test_the_whole_model_counts_from_8_percent_and_says_so():
+    old = {A: [1] * 100}
+    assert (found(old, {A: [1.07] * 100}), found(old, {A: [1.09] * 100})) == ([], [("", "unexplained")])
+    assert verdict(old, {A: [1.07] * 100}).detectable_ratio == pytest.approx(1.08)
+    assert found(old, {A: [1.2] * 100}, whole_ratio=1.3, part_ratio=1.3) == []
+
+
+def test_scatter_on_either_side_raises_what_can_be_detected():
+    steady, noisy = [1.0] * 30, [0.4, 1.6] * 15
+    for old, new in [(steady, noisy), (noisy, steady)]:
+        result = verdict({A: old}, {A: [1.2 * time for time in new]})
+        assert (result.verdict, result.detectable_ratio > 1.3) == ("no regression", True)
+        assert found({A: old}, {A: [1.2 * time for time in new]}, sigmas=1) != []
+
+
+def test_an_uneven_small_loss_needs_a_visible_cause():
+    shapes = [kernel(f"f32 {n}x8") for n in range(8)]
+    old = {one: [1] * 100 for one in shapes}
+    uneven = [1.5, 1.5, 1, 1, 1, 1, 1, 1]
+    assert found(old, {one: [time] * 100 for one, time in zip(shapes, uneven, strict=True)}) == []
+    other = {kernel(one.shape, impl="other"): [time] * 100 for one, time in zip(shapes, uneven, strict=True)}
+    assert found(old, other) == [("matmul", "implementation")]
+    assert "2 of its 8 shapes" in verdict(old, other).findings[0].evidence
+
+
+def test_a_visible_cause_makes_an_uneven_loss_of_the_whole_count():
+    shapes = [kernel(f"f32 {n}x8") for n in range(4)]
+    old = profile({one: [1] * 100 for one in shapes}, runtimes={"onednn": RuntimeInfo("onednn", threads="8")})
+    new = profile({one: [1.22 if n < 2 else 1] * 100 for n, one in enumerate(shapes)})
+    assert found(old, new) == []
+    new.runtimes["onednn"] = RuntimeInfo("onednn", threads="4")
+    assert found(old, new) == [("", "threads")]
+
+
+@pytest.mark.parametrize(
+    ("time", "impl", "slower"), [(2, "", False), (2.3, "", True), (1.3, "x", False), (1.4, "x", True)]
+)
+def test_a_small_op_must_lose_10_percent_of_the_run_or_3_with_a_cause(time, impl, slower):
+    result = verdict(
+        {A: [10] * 50, B: [1] * 50}, {A: [10] * 50, kernel(op="softmax", impl=impl): [time] * 50}
+    )
+    assert [finding.op for finding in result.findings] == ["softmax"] * slower
+    assert result.ops[0].verdict == ("slower" if slower else "unsure")
+
+
+def test_an_op_needs_its_own_ratio_too():
+    old = {A: [1] * 100, B: [3] * 100}
+    assert found(old, {kernel(impl="x"): [1.2] * 100, B: [3] * 100}) == []
+    assert found(old, {kernel(impl="x"): [1.3] * 100, B: [3] * 100}) == [("matmul", "implementation")]
+
+
+def test_page_faults_excuse_a_copy_within_bounds():
+    def causes(old, new, copy=COPY, **policy):
+        return found({A: [2] * 50, copy: [old] * 50}, {A: [2] * 50, copy: [new] * 50}, **policy)
+
+    assert causes(0.4, 1.3) == []
+    assert causes(0.4, 1.5) == causes(0.2, 1.1) == [("eltwise", "unexplained")]
+    assert causes(0.4, 1.3, kernel(op="softmax", tensor_bytes=2.5e6)) != []
+    assert causes(0.4, 1.3, kernel(op="eltwise", device="gpu", tensor_bytes=2.5e6)) != []
+    change = verdict({A: [2] * 50, COPY: [0.4] * 50}, {A: [2] * 50, COPY: [1.3] * 50}).ops[0]
+    assert change.causes == ["perhaps page faults on fresh memory"]
+
+
+def test_copies_do_not_hide_an_even_slowdown_nor_does_a_sliver_beside_them_raise_one():
+    assert found({A: [1] * 50, COPY: [1] * 50}, {A: [1.1] * 50, COPY: [1.1] * 50}) == [("", "unexplained")]
+    assert found({A: [0.1] * 50, COPY: [1] * 50}, {A: [0.12] * 50, COPY: [1] * 50}) == []
+    assert found({COPY: [1] * 50}, {COPY: [1.5] * 50}) == [("", "unexplained")]
+
+
+def test_lone_stalls_count_in_the_ratio_and_not_in_the_verdict():
+    shapes = [kernel(f"f32 {n}x8") for n in range(20)]
+    old = {one: [1] * 50 for one in shapes}
+
+    def stalled(count, speed=1):
+        return {one: [speed] * 50 + [200] * (n < count) for n, one in enumerate(shapes)}
+
+    assert (found(old, stalled(4)), verdict(old, stalled(4)).ratio) == ([], pytest.approx(1.79, abs=0.01))
+    assert found(old, stalled(20)) == [("", "stalls")]
+    assert (
+        found(old, stalled(4, speed=1.15))
+        == found(stalled(4), stalled(0, speed=1.15))
+        == [("", "unexplained")]
+    )
+    assert verdict(stalled(5), old).ratio == pytest.approx(0.5, abs=0.01)
+    assert verdict({A: [1] * 9000 + [50]}, {A: [1] * 9000}).ratio < 0.995
+    assert verdict({A: [1] * 20 + [4]}, {A: [1] * 20}).ratio < 0.9
+
+
+def test_few_executions_show_only_what_is_obvious():
+    def outcome(times, one=A):
+        return verdict({A: [1] * 50}, {one: times}).verdict
+
+    assert (outcome([1] * 9), outcome([1] * 10)) == ("could not compare", "no regression")
+    assert (outcome([4] * 3), outcome([2.9] * 4), outcome([4] * 4)) == (
+        *["could not compare"] * 2,
+        "regression",
+    )
+    assert outcome([1, 1, 1, 4, 40, 40]) == "could not compare"
+    assert (outcome([2], kernel(impl="x")), outcome([4], kernel(impl="x"))) == (
+        "could not compare",
+        "regression",
+    )
+    assert [verdict({A: (1, 1)}, {A: (1, time)}).verdict for time in (1, 2)] == [
+        "no regression",
+        "regression",
+    ]
+
+
+def test_no_verdict_comes_from_a_sliver_of_the_time():
+    def outcome(unknown, **policy):
+        return verdict({A: [1] * 50}, {A: [3] * 50, kernel(""): [unknown] * 50}, **policy)
+
+    assert (outcome(2.9).verdict, outcome(3.1).verdict) == ("regression", "could not compare")
+    assert outcome(3.1, min_overlap=0.4).verdict == "regression"
+    assert outcome(3.1).differences == [
+        "not judged: matmul with 51% of the time, since its shapes are not known"
+    ]
+    assert outcome(0.01).differences == []
+    assert (
+        verdict({A: [1]}, {B: [1]}, min_overlap=0).verdict
+        == verdict({A: [1]}, {}).verdict
+        == "could not compare"
+    )
+
+
+def test_ops_that_no_longer_show_are_not_health():
+    assert verdict({A: [4] * 50, B: [1] * 50}, {B: [1] * 50}).verdict == "could not compare"
+    assert verdict({A: [2] * 50, B: [1] * 50}, {B: [1] * 50}).verdict == "no regression"
+    other_view = kernel(runtime="pytorch")
+    result = verdict({other_view: [9] * 50, B: [1] * 50}, {B: [1] * 50})
+    assert (result.verdict, result.differences) == ("no regression", ["pytorch: only in OLD"])
+
+
+def test_views_that_time_the_same_work_are_judged_apart():
+    torch, mkl = kernel(runtime="pytorch", op="aten::mm"), kernel(runtime="mkl", op="SGEMM")
+    old = {torch: [10] * 50, A: [1] * 50, mkl: [1] * 50}
+    result = verdict(old, {torch: [10] * 50, A: [3] * 50, mkl: [1] * 50})
+    assert (result.ratio, result.new.calls, len(result.ops)) == (pytest.approx(1), 50, 3)
+    assert [(finding.op, finding.lost_share) for finding in result.findings] == [("matmul", pytest.approx(1))]
+    assert found(old, {one: [1.2 * times[0]] * 50 for one, times in old.items()}) == [("", "unexplained")]
+    assert verdict({A: [1] * 50}, {torch: [10] * 50, A: [1] * 50}).verdict == "no regression"
+
+
+def test_graph_lines_speak_only_where_their_primitives_do_not():
+    graph = kernel(runtime="onednn_graph", op="mlp")
+    assert verdict(
+        {graph: [3] * 50, A: [2] * 50}, {graph: [3] * 50, A: [2] * 50}
+    ).new.seconds == pytest.approx(0.1)
+    assert verdict(
+        {graph: [9] * 50, A: [2] * 50}, {graph: [9] * 50, A: [2] * 50}
+    ).new.seconds == pytest.approx(0.45)
+
+
+def test_a_finding_names_the_narrowest_place():
+    def place(slow):
+        def side(factor):
+            names = [f"layer.{n}.{part}" for n in range(4) for part in ("lin1", "lin2", "out")]
+            return {kernel(f"f32 {m}x8", layer=name): [factor(name)] * 20 for name in names for m in (1, 2)}
+
+        (finding,) = verdict(side(lambda _: 1), side(lambda name: 4 if slow(name) else 1)).findings
+        return finding.layer, round(finding.ratio, 1)
+
+    assert place(lambda name: name == "layer.2.lin1") == ("layer.2.lin1", 4)
+    assert place(lambda name: name.endswith("lin2")) == ("layer.*.lin2", 4)
+    assert place(lambda name: "lin" in name) == ("", 3)
+    old = {kernel(f"f32 {n}x8"): [1] * 20 for n in range(20)}
+    result = verdict(old, old | {kernel("f32 7x8"): [6] * 20})
+    assert (
+        [finding.kernel for finding in result.findings]
+        == [row.kernel for row in result.kernels]
+        == ["f32 7x8"]
+    )
+
+
+def test_the_whole_model_is_named_unless_one_op_has_most_of_the_loss():
+    old = {one: [1] * 100 for one in (A, B, C)}
+    assert [op for op, _ in found(old, {A: [2] * 100, B: [2] * 100, C: [1.9] * 100})] == [
+        "",
+        "matmul",
+        "softmax",
+        "pooling",
+    ]
+    assert [op for op, _ in found(old, {A: [2.1] * 100, B: [1.15] * 100, C: [1.15] * 100}, sigmas=1)] == [
+        "matmul"
+    ]
+    stalled = {one: [1, 1, 1, 9] * 100 for one in (A, B)} | {kernel(op="pooling", impl="x"): [2] * 400}
+    assert found(old, stalled) == [("", "stalls"), ("pooling", "implementation")]
+
+
+def test_an_op_that_gains_more_than_it_loses_is_not_slower():
+    big = kernel("f32 99x99")
+    new = {kernel(impl="x"): [4] * 50, kernel("f32 99x99", impl="x"): [5] * 50}
+    assert found({A: [1] * 50, big: [9] * 50}, new) == []
+    (finding,) = verdict({A: [1] * 50, big: [7] * 50}, new).findings
+    assert (finding.ratio, finding.lost_seconds) == pytest.approx((4, 0.05))
+    assert [row.verdict for row in verdict({A: [1] * 50, big: [9] * 50}, new).kernels] == ["slower", "faster"]
+
+
+def test_long_kernels_that_every_stall_hits_are_told_by_the_short_ones():
+    long = kernel("f32 99x99")
+    old = {A: [0.1] * 4000, long: [10] * 100}
+    assert found(old, {A: [0.1] * 3900 + [4.1] * 100, long: [20] * 100}) == [("", "stalls")]
+    assert found(old, {A: [0.2] * 4000, long: [20] * 100})[0][1] == "unexplained"
+    assert found(old, {A: [0.1] * 3990 + [4.1] * 10, long: [20] * 100})[0][1] == "unexplained"
+
+
+@pytest.mark.parametrize(
+    ("usage", "words"),
+    [
+        ({"throttled_seconds": 6, "cpu_wait_seconds": 6}, "CPU quota"),
+        ({"cpu_wait_seconds": 6}, "for a core"),
+        ({"major_faults": 9000}, "pages from disk"),
+        ({"cpu_seconds": 40}, "4.0 cores busy where 1.0 were"),
+        ({"cpu_seconds": 15, "throttled_seconds": 0.1, "cpu_wait_seconds": 0.1, "major_faults": 9}, None),
+    ],
+)
+def test_what_the_processes_waited_for_names_the_stall(usage, words):
+    usual = {"wall_seconds": 10, "cpu_seconds": 10}
+    old = profile({A: [1] * 100}, usage=usual)
+    for times, otherwise in [([2] * 100, "unexplained"), ([1, 1, 1, 5] * 25, "stalls")]:
+        (finding,) = verdict(old, profile({A: times}, usage=usual | usage)).findings
+        assert finding.cause == ("stalls" if words else otherwise)
+        assert (words or {"stalls": "locks", "unexplained": "usual execution"}[otherwise]) in finding.evidence
+
+
+def test_rare_requests_may_meet_cold_caches():
+    def causes(old_cores, new_cores, time):
+        old, new = (
+            profile({A: [speed] * 100}, usage={"wall_seconds": 10, "cpu_seconds": 10 * cores})
+            for speed, cores in [(1, old_cores), (time, new_cores)]
+        )
+        return len(found(old, new))
+
+    assert [causes(0.9, 0.1, 1.2), causes(0.9, 0.1, 2), causes(0.9, 0.6, 1.2), causes(4, 0.6, 1.2)] == [
+        0,
+        1,
+        1,
+        1,
+    ]
+    assert causes(0.1, 0.9, 1.2) == 1 and found(
+        {A: [1] * 100}, profile({A: [1.2] * 100}, usage={"wall_seconds": 1})
+    )
+
+
+def test_unseen_shapes_are_estimated_with_a_margin_that_grows_with_distance():
+    def product(rows, time, **fields):
+        return {kernel(f"f32 {rows}x64", flops=rows * 64, **fields): [time] * 50}
+
+    old = product(10, 1) | product(20, 2) | product(40, 4)
+    assert verdict(old, product(30, 3)).ratio == pytest.approx(1) == verdict(old, product(400, 40)).ratio
+    assert found(old, product(21, 2.1 * 1.3)) != [] == found(old, product(400, 40 * 1.3))
+    assert found(old, product(400, 80)) != [] == found(old, product(1, 0.5))
+    assert verdict(old, product(10**6, 1)).verdict == "could not compare"
+    assert found(old, product(30, 9, impl="x")) == [("matmul", "implementation")]
+    fixed_costs = {k: v for rows in (16, 20, 25, 30) for k, v in product(rows, rows**0.6).items()}
+    assert verdict(fixed_costs, product(64, 64**0.6)).ratio == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (kernel("f32[2x8],f32[8]", tensor_bytes=10), kernel("f32[5x8],f32[8]", tensor_bytes=20)),
+        (kernel("f32[2x8],f32[8]"), kernel("f32[5x8],f32[8]")),
+        (kernel("T,N,8,4,4"), kernel("T,N,8,8,8")),
+    ],
+)
+def test_work_is_told_by_bytes_or_dimensions_where_flops_are_unknown(old, new):
+    assert verdict({old: [1] * 50}, {new: [2] * 50}).ratio == pytest.approx(1, rel=0.01)
+
+
+def test_clock_rounding_is_no_slowdown():
+    assert found({A: [0.001, 0] * 500}, {A: [0.001] * 1000}) == []
+    assert found({A: [0.006] * 500}, {A: [0.007] * 1000}) != []
+
+
+def test_reorders_count_for_each_execution_of_another_op():
+    reorder, unseen = kernel(op="reorder"), kernel("f32 8x9", op="reorder")
+    old = {A: [1] * 50, reorder: [1] * 50}
+    assert found(old, {A: [1] * 500, reorder: [1] * 700}) == []
+    (finding,) = verdict(old, {A: [1] * 50, reorder: [1] * 50, unseen: [3] * 50}).findings
+    assert (finding.cause, finding.lost_seconds, finding.ratio) == (
+        "new_work",
+        pytest.approx(0.15),
+        pytest.approx(2.5),
+    )
+    assert found(old, {A: [1] * 50, B: [0.1] * 10, reorder: [1] * 150}) == []
+    assert (
+        found({kernel(runtime="mkl"): [1] * 50}, {kernel(runtime="mkl"): [1] * 50, reorder: [0.5] * 50}) == []
+    )
+
+
+def test_a_reference_kernel_is_new_work_only_if_its_op_had_none():
+    def side(impl, shape):
+        return {A: [1] * 50, kernel(shape, op="pooling", impl=impl): [0.5] * 50}
+
+    assert found(side("jit", "f32 a"), side("ref:any", "f32 b")) == [("pooling", "new_work")]
+    assert found(side("ref:any", "f32 a"), side("ref:any", "f32 b")) == []
+    assert found(side("jit", "f32 a"), side("ref_fused_convolution:any:jit_1x1", "f32 b")) == []
+    fallen = verdict({A: [1] * 50}, {kernel(impl="ref:any"): [9] * 50}).findings[0]
+    assert fallen.evidence == "Fell back to a reference kernel: default -> ref:any."
+
+
+def test_creation_is_judged_against_the_baselines_own():
+    def causes(old, new):
+        sides = (
+            profile(
+                {A: [1] * 100},
+                creations={("onednn", "cpu"): Creations(*made), ("mkl", "gpu"): Creations(9, 9)},
+            )
+            for made in (old, new)
+        )
+        return [cause for _, cause in found(*sides)]
+
+    assert causes((0, 0), (1, 5)) == causes((1, 0.05), (1, 0.1)) == causes((100, 0.1), (100, 0.1)) == []
+    assert causes((1, 0.001), (1, 5)) == causes((1, 0.001), (100, 0.1)) == ["creation"]
+    assert causes((1, 0.001), (9, 0.009)) == []
+
+
+def test_same_work_judges_the_number_of_calls():
+    old, twice = {A: [1] * 50}, {A: [1] * 100}
+    assert found(old, twice) == found(old, {A: [1] * 54}, same_work=True) == []
+    (finding,) = verdict(old, twice, same_work=True).findings
+    assert (finding.cause, finding.ratio, finding.lost_share) == (
+        "new_work",
+        pytest.approx(2),
+        pytest.approx(1),
+    )
+    assert "100 calls" in finding.evidence and "50 calls" in finding.evidence
+
+
+def test_faster_needs_the_same_certainty():
+    rng = random.Random(1)
+    noisy = [0.8 * rng.expovariate(1) for _ in range(20)]
+    assert [verdict({A: [1] * 99}, {A: new}).is_faster for new in ([0.8] * 99, [0.9] * 99, noisy)] == [
+        True,
+        False,
+        False,
+    ]

@@ -1,0 +1,53 @@
+"""The table of scenarios through `compare`, the live counters, `/findings` and the finding gauges."""
+
+import pytest
+
+from tests.scenarios import SCENARIOS, SLOWER
+from tests.support import append, compare, run, slowdown
+
+scenarios = pytest.mark.parametrize("scenario", SCENARIOS.values(), ids=SCENARIOS)
+
+
+def assert_truth(result, scenario):
+    assert result["verdict"] == scenario.verdict, result
+    assert bool(result["findings"]) == (scenario.verdict == SLOWER)
+    if scenario.cause:
+        assert result["findings"][0]["cause"] == scenario.cause, result["findings"]
+        assert result["findings"][0]["evidence"].endswith(".")
+
+
+def start_on(harness, scenario):
+    """With a baseline from the scenario's old side."""
+    if scenario.pinned:
+        path = harness.folder.parent / "baseline.json"
+        assert run("baseline", "-", "-o", path, input=scenario.old()).exit_code == 0
+        harness.start(baseline=str(path))
+    else:
+        append(harness.log, scenario.old())
+    return harness.scrape()
+
+
+@scenarios
+def test_compare(tmp_path, scenario):
+    code, result = compare(tmp_path, scenario.old(), scenario.new())
+    assert_truth(result, scenario)
+    assert code == ["no regression", "regression", "could not compare"].index(scenario.verdict)
+    if scenario.ratio:
+        assert result["ratio"] == pytest.approx(scenario.ratio, rel=0.1)
+        assert result["overlap"] >= 0.9
+
+
+@scenarios
+def test_live(harness, scenario):
+    before = start_on(harness, scenario)
+    append(harness.log, scenario.new())
+    after, found = harness.scrape(), harness.findings()
+    assert_truth(found, scenario)
+    gauges = {
+        (s.labels.get("op", ""), s.labels["cause"]): s.value for s in after.select("inference_finding_ratio")
+    }
+    assert gauges == {(one["op"], one["cause"]): pytest.approx(one["ratio"]) for one in found["findings"]}
+    if scenario.ratio:
+        runtimes = {"runtime": "onednn"} if after.select("inference_op_executions_total", op="mlp") else {}
+        assert slowdown(after, before, **runtimes) == pytest.approx(scenario.ratio, rel=0.1)
+        assert after.sum("inference_judged_ratio") >= 0.9

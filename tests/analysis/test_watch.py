@@ -1,0 +1,192 @@
+"""Learning and lasting: what only a live watch has."""
+
+import json
+import shutil
+
+import pytest
+
+from sidecar.store import baseline_file
+from tests.scenarios import cnn, layers, lengths, served, usual, varied
+from tests.support import DATA, append, line, run, slowdown
+
+
+def at_speed(speed, requests=300):
+    return served(lambda n, t: layers(t, speed), requests)()
+
+
+def feed(harness, data, seconds=15):
+    harness.now += seconds
+    append(harness.log, data)
+    return harness.findings()
+
+
+@pytest.mark.parametrize("lines_per_scrape", [50, 100, 333, 5000])
+def test_the_ratio_does_not_depend_on_batching(harness, lines_per_scrape):
+    lines = (at_speed(1, 200) + at_speed(2, 466)).splitlines(True)
+    for start in range(0, len(lines), lines_per_scrape):
+        found = feed(harness, b"".join(lines[start : start + lines_per_scrape]), seconds=1)
+    assert slowdown(harness.scrape()) == pytest.approx(1.89, abs=0.03)
+    assert found["verdict"] == "regression"
+
+
+def test_states_from_waiting_to_stale(harness):
+    states = [harness.findings()["verdict"]]
+    states += [feed(harness, data)["verdict"] for data in (at_speed(1, 5), usual(), at_speed(2), at_speed(1))]
+    states.append(feed(harness, b"", seconds=400)["verdict"])
+    assert states == [
+        "no recent input",
+        "learning",
+        "no regression",
+        "regression",
+        "no regression",
+        "no recent input",
+    ]
+    assert not harness.scrape().select("inference_judged_ratio")
+
+
+def test_a_cold_start_is_not_learned_and_two_requests_are_not_enough(harness):
+    def request(speed):
+        return b"".join(line(speed * time, shape=f"8x{time}:{time}x8") * 25 for time in (1, 2, 3))
+
+    assert feed(harness, request(20) + request(1))["verdict"] == "learning"
+    assert feed(harness, request(1) * 40)["ratio"] == pytest.approx(1, abs=0.03)
+
+
+def test_90_percent_is_judged_after_200_requests_of_varied_lengths(harness):
+    feed(harness, served(lambda n, t: layers(t, rows=lengths[n]) * 6, 200)())
+    (source,) = feed(harness, served(lambda n, t: layers(t, rows=30 + lengths[n]), 100)())["sources"]
+    assert (source["verdict"], source["overlap"]) == ("no regression", pytest.approx(1))
+
+
+def test_a_lasting_slowdown_is_never_absorbed_and_keeps_its_start_through_restarts(harness):
+    feed(harness, usual())
+    since = feed(harness, at_speed(3))["findings"][0]["since"]
+    assert since == harness.started + harness.now
+    for _ in range(12):
+        assert harness.start().findings()["findings"][0]["since"] == since
+        found = feed(harness, at_speed(3), seconds=100)
+    assert (found["ratio"], found["findings"][0]["since"]) == (pytest.approx(3, rel=0.02), since)
+    assert found["findings"][0]["source"] == "default"
+
+
+def test_a_creeping_slowdown_on_ever_new_shapes_does_not_become_normal(harness):
+    feed(harness, varied())
+    for step in range(1, 30):
+        data = served(lambda n, t, step=step: layers(t, 1.02**step, rows=10 + step + n % 30))()
+        found = feed(harness, data, seconds=60)
+    assert found["ratio"] == pytest.approx(1.02**29, rel=0.1)
+
+
+def test_shapes_first_seen_in_a_regression_do_not_learn_it(harness):
+    feed(harness, varied())
+    for _ in range(5):
+        found = feed(harness, served(lambda n, t: layers(t, 2, rows=50 + n % 3))())
+    assert found["ratio"] == pytest.approx(2, rel=0.05)
+
+
+def test_one_slow_new_shape_among_healthy_traffic_is_not_learned(harness):
+    feed(harness, varied())
+    feed(harness, varied() + served(lambda n, t: layers(t, 3, rows=41), 5)())
+    assert feed(harness, served(lambda n, t: layers(t, 3, rows=41))())["verdict"] == "regression"
+
+
+def test_a_new_op_is_learned_while_the_model_is_healthy(harness):
+    def with_softmax(time):
+        return served(lambda n, t: layers(t) + line(t(time), op="softmax", shape="8"))()
+
+    feed(harness, usual())
+    feed(harness, with_softmax(3))
+    assert [finding["op"] for finding in feed(harness, with_softmax(9))["findings"]] == ["softmax"]
+
+
+def test_a_baseline_learned_under_contention_comes_down(harness):
+    feed(harness, served(lambda n, t: layers(t, 1 + 9 * (n % 5 == 0)), 900)())
+    for _ in range(2):
+        found = feed(harness, at_speed(1, 600))
+    assert found["ratio"] == pytest.approx(1, abs=0.03)
+    assert feed(harness, at_speed(2))["findings"][0]["ratio"] == pytest.approx(2, rel=0.03)
+
+
+def test_a_brief_fast_spell_does_not_lower_the_baseline(harness):
+    for data in (usual(), at_speed(0.7, 80), at_speed(1, 600)):
+        found = feed(harness, data)
+    assert (found["verdict"], found["ratio"] < 1.02) == ("no regression", True)
+
+
+def test_each_source_is_judged_apart(harness):
+    harness.start(paths=[], sources=[{"name": name, "paths": [f"{harness.folder}/{name}"]} for name in "ab"])
+    for speeds in [(1, 1), (1, 1.9)]:
+        for name, speed in zip("ab", speeds, strict=True):
+            append(harness.folder / name, at_speed(speed))
+        found = harness.findings()
+    assert [(one["source"], round(one["ratio"], 1)) for one in found["findings"]] == [("b", 1.9)]
+    assert [source["verdict"] for source in found["sources"]] == ["no regression", "regression"]
+
+
+def test_the_present_and_the_baseline_can_be_compared(tmp_path, serve):
+    daemon = serve(log := tmp_path / "v.log")
+    for name in ("good", "isa-avx2"):
+        append(log, cnn(name)())
+        daemon.scrape_until(lambda scrape: scrape.count and not scrape.sum("opwatch_lag_bytes"))
+    for name in ("baseline", "recent"):
+        (tmp_path / name).write_bytes(daemon.get(f"/{name}?source=default").read())
+    live = json.load(daemon.get("/findings"))
+    result = json.loads(run("compare", tmp_path / "baseline", tmp_path / "recent", "--format", "json").stdout)
+    assert result["ratio"] == pytest.approx(live["ratio"], rel=0.02) == pytest.approx(1.3, abs=0.1)
+    assert result["findings"][0]["evidence"] == live["findings"][0]["evidence"]
+    assert "jit:avx512_core -> jit:avx2" in live["findings"][0]["evidence"]
+    assert run("compare", tmp_path / "baseline", DATA / "regression/mix-shift.log.gz").exit_code == 0
+
+
+def test_a_pinned_file_is_swapped_and_a_bad_one_is_not(harness, tmp_path):
+    def swap(content):  # as the kubelet does
+        (folder := tmp_path / f"..{len(list(tmp_path.iterdir()))}").mkdir()
+        (folder / "b.json").write_bytes(content)
+        (tmp_path / "..new").symlink_to(folder)
+        (tmp_path / "..new").replace(tmp_path / "..data")
+
+    harness.start(baseline=str(tmp_path / "..data/b.json"))
+    for content, ratio in [(line(1), 2), (line(4), 0.5), (None, 0.5)]:
+        swap(run("baseline", "-", input=content * 20).stdout_bytes if content else b'{"format": "opw')
+        before = harness.scrape()
+        append(harness.log, line(2) * 1000)
+        assert slowdown(harness.scrape(), before) == pytest.approx(ratio)
+    assert harness.scrape().sum("opwatch_baseline_errors_total") == 2  # missing at first, then cut off
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_baseline_opens_whole(version):
+    path = DATA / f"stored/baseline-v{version}.json"
+    stored, profile = json.loads(path.read_text())["kernels"], baseline_file.load(str(path))
+    means = {(kernel.op, kernel.name): times.mean for kernel, times in profile.times.items()}
+    assert len(means) > 10 and set(means) == {(row["op"], row["kernel"]) for row in stored}
+    assert sum(times.seconds for times in profile.times.values()) == pytest.approx(
+        sum(row["executions"] * row["mean_seconds"] for row in stored)
+    )
+    codes = [
+        run("compare", path, DATA / f"regression/{name}.log.gz").exit_code
+        for name in ("good-again", "isa-avx2")
+    ]
+    assert codes == [0, 1]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_state_opens_whole_and_judges_by_what_it_had_learned(harness, version):
+    stored = DATA / f"stored/state-v{version}.json"
+    totals = json.loads(stored.read_text())["totals"]
+    harness.stop()
+    shutil.copy(stored, harness.folder.parent / "state" / "state.json")
+    scrape = harness.start().scrape()
+    assert scrape.sum("opwatch_state_errors_total") == 0
+    assert scrape.count == sum(op["count"] for op in totals["ops"]) > 0
+    assert scrape.sum("inference_kernel_executions_total") == sum(row[2] for row in totals["kernels"])
+    assert scrape.sum("inference_op_expected_seconds_total") == pytest.approx(
+        sum(op["expected"] for op in totals["ops"])
+    )
+    finding = feed(harness.start(), cnn("isa-avx2")())["findings"][0]
+    assert (finding["op"], finding["cause"], finding["ratio"]) == (
+        "convolution",
+        "implementation",
+        pytest.approx(1.9, abs=0.1),
+    )
+    assert "AVX-512" in finding["evidence"]
