@@ -1,4 +1,4 @@
-"""Writes all that the chart takes from the code, and helm/plain for use without Helm. A test keeps it current."""
+"""Writes what the chart takes from the code, and helm/plain for use without Helm. A test keeps it current."""
 
 import json
 import re

@@ -50,10 +50,15 @@ def lesson(expectations: Expectations, trial: Profile, verdict: Verdict, learn_e
         known = [row for row in rows if row.expected and row.expected.count >= learn_executions]
         tally = Tally.of(row for row in known or rows if row.expected and not row.may_be_paging)
         if tally.lost <= (HEALTHY_RATIO - 1) * tally.expected + tally.margin:
-            taught.times |= {row.kernel: row.lasting for row in rows if _is_wanted(row, learn_executions)}
-    if taught.times:
-        known_runtimes = expectations.reference.runtimes
-        taught.runtimes = {name: info for name, info in trial.runtimes.items() if name not in known_runtimes}
+            for row in rows:
+                if _is_wanted(row, learn_executions):
+                    taught.add(row.kernel, row.lasting)
+                else:
+                    taught.add_untimed((row.kernel.runtime, row.kernel.device, row.kernel.op), row.times.count)
+    if not taught.times:
+        return Profile()
+    known_runtimes = expectations.reference.runtimes
+    taught.runtimes = {name: info for name, info in trial.runtimes.items() if name not in known_runtimes}
     return taught
 
 

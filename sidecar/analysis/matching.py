@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from msgspec import Struct
 
@@ -120,9 +121,10 @@ def _mark_new_reorders(view: View, rows: Sequence[Row], reference: Profile) -> N
         row for row in rows if row.kernel.runtime in beside and row.kernel.op not in runtimes.REORDER_OPS
     ]
     before = [0, 0]
-    for kernel, times in reference.times.items():
-        if kernel.runtime in beside and view_of(kernel) == view:
-            before[kernel.op in runtimes.REORDER_OPS] += times.count
+    timed = (((kernel.runtime, kernel.device, kernel.op), times.count) for kernel, times in reference.times.items())
+    for (runtime, device, op), calls in chain(timed, reference.untimed.items()):
+        if runtime in beside and device == view[1]:
+            before[op in runtimes.REORDER_OPS] += calls
     count = sum(row.times.count for row in others)
     if not before[0] or sum(row.times.count for row in others if row.expected) < max(
         1, SAME_OPS_SHARE * count

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from sidecar.errors import UserError
 from sidecar.model.records import Kernel, RuntimeInfo, clean
 from sidecar.store import version1
-from sidecar.store.profiles import BOUNDS, Creations, Profile, Times
+from sidecar.store.profiles import BOUNDS, Creations, OpId, Profile, Times
 
 FORMAT = "opwatch-baseline"
 VERSION = 2
@@ -59,6 +59,7 @@ class _File(Struct, kw_only=True):
     runtimes: dict[str, _Banner] = {}
     usage: dict[str, Amount] = {}
     creations: list[_Creations] = []
+    untimed: list[tuple[OpId, Count]] = []
     kernels: list[_Entry] = []
 
 
@@ -84,6 +85,7 @@ def encode(profile: Profile, max_bytes: int = CONFIGMAP_BYTES) -> tuple[bytes, i
             name: _Banner(info.version, info.isa, info.threads) for name, info in profile.runtimes.items()
         },
         usage=profile.usage,
+        untimed=list(profile.untimed.items()),
         creations=[_Creations(*place, made.count, made.seconds) for place, made in profile.creations.items()],
     )
     frame = msgspec.json.format(msgspec.json.encode(head))
@@ -141,7 +143,7 @@ def _row(kernel: Kernel, times: Times) -> bytes:
 
 
 def _profile(file: _File) -> Profile:
-    profile = Profile(usage=file.usage)
+    profile = Profile(usage=file.usage, untimed=dict(file.untimed))
     for name, banner in file.runtimes.items():
         profile.runtimes[clean(name)] = RuntimeInfo(
             *map(clean, (name, banner.version, banner.isa, banner.threads))

@@ -9,6 +9,7 @@ from bisect import bisect_right
 from itertools import accumulate
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from sidecar.model.records import OTHER, Kernel, RuntimeInfo
 
@@ -18,6 +19,7 @@ BOUNDS = [1e-9 * 2 ** (n / BUCKETS_PER_OCTAVE) for n in range(47 * BUCKETS_PER_O
 _scaled_bounds: dict[float, list[float]] = {}
 
 RuntimeDevice = tuple[str, str]
+OpId = tuple[str, str, str]  # runtime, device, op
 
 
 class Times(Struct, gc=False, array_like=True):
@@ -105,6 +107,8 @@ class Profile(Struct):
     creations: dict[RuntimeDevice, Creations] = {}
     runtimes: dict[str, RuntimeInfo] = {}
     usage: dict[str, float] = {}  # counters of the model's processes, by quantity
+    # Executions that a baseline saw without learning their times. With them, its mix of ops stays true.
+    untimed: dict[OpId, int] = {}
 
     @property
     def executions(self) -> int:
@@ -120,6 +124,9 @@ class Profile(Struct):
     def add_usage(self, quantity: str, increase: float) -> None:
         self.usage[quantity] = self.usage.get(quantity, 0) + increase
 
+    def add_untimed(self, op: OpId, count: int) -> None:
+        self.untimed[op] = self.untimed.get(op, 0) + count
+
     def merge(self, other: "Profile") -> None:
         for kernel, times in other.times.items():
             self.add(kernel, times)
@@ -127,10 +134,12 @@ class Profile(Struct):
             self.add_creations(where, creations)
         for quantity, increase in other.usage.items():
             self.add_usage(quantity, increase)
+        for op, count in other.untimed.items():
+            self.add_untimed(op, count)
         self.runtimes |= other.runtimes
 
     def copy(self) -> "Profile":
-        return Profile(dict(self.times), dict(self.creations), dict(self.runtimes), dict(self.usage))
+        return Profile(*map(dict, astuple(self)))
 
     def limit(self, kernels: int) -> None:
         """Past the limit, the cheapest third lose their names. Their time stays, and cannot be judged."""
@@ -152,12 +161,12 @@ class PackedProfile(Struct):
     creations: list[tuple[RuntimeDevice, Creations]] = []
     runtimes: dict[str, RuntimeInfo] = {}
     usage: dict[str, float] = {}
+    untimed: list[tuple[OpId, int]] = []
 
     @classmethod
     def of(cls, profile: Profile) -> "PackedProfile":
-        return cls(
-            list(profile.times.items()), list(profile.creations.items()), profile.runtimes, profile.usage
-        )
+        times, creations = list(profile.times.items()), list(profile.creations.items())
+        return cls(times, creations, profile.runtimes, profile.usage, list(profile.untimed.items()))
 
     def unpack(self) -> Profile:
-        return Profile(dict(self.times), dict(self.creations), self.runtimes, self.usage)
+        return Profile(*map(dict, astuple(self)))

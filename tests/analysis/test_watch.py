@@ -190,3 +190,8 @@ def test_a_stored_state_opens_whole_and_judges_by_what_it_had_learned(harness, v
         pytest.approx(1.9, abs=0.1),
     )
     assert "AVX-512" in finding["evidence"]
+
+
+def test_hours_of_unchanged_runs_with_changing_traffic_raise_nothing(harness):
+    names = ["good", "good-again", "mix-shift", "good-again", "good-again", "good", "mix-shift", "good"]
+    assert {feed(harness, cnn(name)(), seconds=200)["verdict"] for name in names} == {"no regression"}

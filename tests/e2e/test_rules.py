@@ -251,8 +251,9 @@ def promtool(folder, inputs, **checks):
 
 def assert_only(alert, inputs, folder, among=".+"):
     minutes = max(item["values"].count(" ") for item in inputs)
+    firing = f'ALERTS{{alertstate="firing", alertname=~"{among}"}}'
     check = {
-        "expr": f'group by (alertname) (max_over_time(ALERTS{{alertstate="firing", alertname=~"{among}"}}[{minutes}m]))',
+        "expr": f"group by (alertname) (max_over_time({firing}[{minutes}m]))",
         "eval_time": f"{minutes}m",
         "exp_samples": [{"labels": f'{{alertname="{alert}"}}', "value": 1}] if alert else [],
     }
