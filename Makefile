@@ -56,7 +56,7 @@ $(BIN)/opwatch: pyproject.toml
 
 $(TOOLS)/runtimes/bin/python:
 	$(PYTHON) -m venv $(TOOLS)/runtimes
-	$@ -m pip install -q torch==2.13.0 onnxruntime onnx numpy || { rm $@; false; }
+	$@ -m pip install -q torch==2.13.0 onnxruntime onnx numpy openvino fastapi uvicorn gunicorn || { rm $@; false; }
 
 $(TOOLS)/xprof/bin/python:
 	$(PYTHON) -m venv $(TOOLS)/xprof

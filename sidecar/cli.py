@@ -109,18 +109,28 @@ def serve(config: str | None, paths: tuple[str, ...], labels: tuple[str, ...], *
     metavar="N",
     help="The disk space that timings may take. Default 256 MiB, or 4 GiB with --record.",
 )
+@click.option(
+    "--probe/--no-probe",
+    default=None,
+    help="Watch Python's models from inside. Default: if COMMAND is Python.",
+)
+@click.option(
+    "--relay/--no-relay", default=None, help="Take timing lines out of stdout. Default: if it may have any."
+)
+@click.option("--sample-gpu", is_flag=True, help="Also sample the ops of models on a GPU. Not tested on one.")
 def run(
     command: tuple[str, ...],
     record: str | None,
     listen: str | None,
     labels: tuple[str, ...],
     baseline: str | None,
-    max_bytes: int | None,
+    **options: Any,
 ) -> None:
     """Run COMMAND and watch its ops: opwatch run -- python serve.py
 
-    Timing lines are taken out of its stdout. Its other output, stdin, environment, signals and exit code
-    stay its own.
+    In Python, each call of a PyTorch, ONNX Runtime or OpenVINO model is timed, and a few are profiled.
+    With ONEDNN_VERBOSE or MKL_VERBOSE set, their lines are taken out of stdout and counted. The command's
+    other output, stdin, signals and exit code stay its own.
     """
     from sidecar.commands import run as runner
 
@@ -128,7 +138,7 @@ def run(
     flags = [f"--{name}={value}" for name, value in given if value]
     if record and flags:
         raise UserError(f"{flags[0].partition('=')[0]} is for the daemon, and --record starts none")
-    runner.run(command, record, flags, max_bytes)
+    runner.run(command, record, flags, **options)
 
 
 @main.command("check-config")
@@ -146,7 +156,12 @@ def check_config(file: str) -> None:
 @main.command()
 @click.argument("paths", nargs=-1, required=True)
 @click.option("--format", type=_choice("table", "json", "csv", "html"), default="table")
-@click.option("--by", type=_choice("op", "impl", "kernel"), default="op", help="What a row stands for.")
+@click.option(
+    "--by",
+    type=_choice("op", "impl", "kernel", "layer", "block"),
+    default="op",
+    help="What a row stands for. A block is a layer with its repetitions, as in layer.*.ffn.",
+)
 @click.option("--top", type=click.IntRange(0), default=0, metavar="N", help="Only the N costliest rows.")
 @click.option("--peak-gflops", type=_positive, metavar="N", help="The device's peak GFLOP/s, for 'bound by'.")
 @click.option("--peak-gbps", type=_positive, metavar="N", help="Its peak memory bandwidth in GB/s.")
@@ -154,7 +169,7 @@ def check_config(file: str) -> None:
 def report(
     paths: tuple[str, ...],
     format: str,
-    by: Literal["op", "impl", "kernel"],
+    by: Literal["op", "impl", "kernel", "layer", "block"],
     top: int,
     peak_gflops: float | None,
     peak_gbps: float | None,

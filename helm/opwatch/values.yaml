@@ -36,6 +36,12 @@ volume:
   # Timings take at most half of this, and are dropped and counted when the sidecar is away for longer.
   sizeLimit: 2Gi
 
+probe:
+  # For Python servers: time every model call, and profile a few of them op by op. The image stays as it is.
+  enabled: false
+  # Also sample the ops of models on a GPU. This has not been run on one.
+  sampleGpu: false
+
 # The inference container, for the named templates and the patch.
 app:
   # What the patch applies to.

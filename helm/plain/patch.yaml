@@ -105,6 +105,7 @@ spec:
             - /opt/opwatch-relay/start
             - "/var/log/opwatch"
             - "2Gi"
+            - "off"
             - python
             - serve.py
           volumeMounts:

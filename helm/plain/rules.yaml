@@ -5,11 +5,16 @@ groups:
     interval: 30s
     rules:
       # The sidecars' judge decides what is slower. These rules only ask whether that lasts, and what it costs.
+      # Under the probe, ops are samples, and whole calls tell how busy the model is.
+      - record: pod:inference_seconds:rate
+        expr: |-
+          sum by (cluster, job, namespace, workload, source, pod, instance) (rate(inference_call_duration_seconds_sum[5m]))
+          or sum by (cluster, job, namespace, workload, source, pod, instance) (rate(inference_op_self_seconds_total{runtime!~"onednn_graph"}[5m]))
       - record: pod:inference_judged_ratio:busy
         expr: |-
           max by (cluster, job, namespace, workload, source, pod, instance) (inference_judged_ratio)
           and (
-            sum by (cluster, job, namespace, workload, source, pod, instance) (rate(inference_op_self_seconds_total[5m])) > 0.001
+            pod:inference_seconds:rate > 0.001
             or max by (cluster, job, namespace, workload, source, pod, instance) (inference_report_timestamp_seconds)
             or max by (cluster, job, namespace, workload, source, pod, instance) (inference_judged_ratio) == 0
           )
@@ -80,7 +85,7 @@ groups:
       - record: workload:inference_op_self_seconds:per_cpu_second
         expr: |-
           clamp_max(
-            sum by (cluster, job, namespace, workload) (rate(inference_op_self_seconds_total{runtime!~"onednn_graph"}[5m]))
+            sum by (cluster, job, namespace, workload) (pod:inference_seconds:rate)
               / workload:inference_process_cpu_seconds:busy_rate
             or 0 * workload:inference_process_cpu_seconds:busy_rate,
             1
@@ -366,6 +371,16 @@ groups:
           summary: "The state cannot be saved."
           description: "{{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} reclaims no disk space while it cannot save."
           runbook_url: "docs/runbook.md#opwatchstatenotsaved"
+      - alert: OpwatchNoOpSamples
+        expr: |-
+          inference_probe_info{state=~"error|no memory.*"}
+        for: 10m
+        labels:
+          severity: info
+        annotations:
+          summary: "The probe times calls but cannot sample ops, so findings will name no layer."
+          description: "The probe of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} samples no {{ $labels.runtime }} ops: {{ $labels.state }}."
+          runbook_url: "docs/runbook.md#opwatchnoopsamples"
       - alert: OpwatchBaselineUnusable
         expr: |-
           opwatch_baseline_file_usable == 0

@@ -114,5 +114,6 @@ command:
   - /opt/opwatch-relay/start
   - "/var/log/opwatch"
   - "2Gi"
+  - "off"
   - python
   - serve.py

@@ -28,6 +28,7 @@ def explain(rows: Sequence[Row], reference: Profile, current: Profile) -> tuple[
             texts = changes[change[0]]
             texts[change[1]] = texts.get(change[1], 0) + lost
     names = {row.kernel.runtime for row in rows}
+    names = set(current.runtimes) if runtimes.CALLS in names else names
     libraries = differences(reference, current, names, ("isa", "version"))
     for cause, texts in changes.items():
         if texts and sum(texts.values()) >= enough:
@@ -53,7 +54,7 @@ def visible_change(row: Row) -> tuple[Cause, str] | None:
     if row.new_work:
         return "new_work", row.new_work
     if row.expected and row.expected.other_type:
-        return "new_work", f"Another data type: {row.expected.other_type} -> {row.kernel.shape}"
+        return "new_work", f"Another data type: {row.expected.other_type}"
     if row.expected and row.runs_differently:
         was, now = sorted(set(row.expected.impls)), row.kernel.impl
         fell_back = runtimes.is_reference(now) and not any(map(runtimes.is_reference, was))

@@ -11,7 +11,6 @@ from itertools import repeat
 from operator import mul
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from sidecar.model import runtimes
 from sidecar.model.records import Kernel
@@ -47,7 +46,7 @@ class Expected(Struct, gc=False):
     margin: float  # how much longer it may take only because this is an estimate
     impls: tuple[str, ...]
     count: int = 0  # executions of this very kernel in the reference
-    other_type: str = ""  # the shape that stands in for it, where only the data type differs
+    other_type: str = ""  # the change, where the reference has it only in another data type
 
 
 class _Known(Struct, gc=False):
@@ -92,7 +91,9 @@ class Expectations:
         self._known: dict[KernelId, _Known] = {}
         self._op_impls: dict[tuple[str, str, str], set[str]] = defaultdict(set)
         self._kinds: dict[tuple[str, ...], _Kind] | None = None
-        self._untyped: dict[KernelId, _Known] = {}
+        self._untyped: dict[tuple[str, ...], _Kind] = {}
+        sampled = reference.times if reference.usage.get("sampled_runs") else ()
+        self._sampled_layers = {kernel.layer for kernel in sampled if kernel.layer}
         self._estimates: dict[Kernel, Expected | None] = {}
         for kernel, times in reference.times.items():
             self._op_impls[kernel.runtime, kernel.device, kernel.op].add(kernel.impl)
@@ -113,19 +114,26 @@ class Expectations:
             self._estimates[kernel] = self._estimate(kernel)
         return self._estimates[kernel]
 
+    def has_sampled(self, layer: str) -> bool:
+        """Whether the probe has seen all that this layer does, in whole calls."""
+        return layer in self._sampled_layers
+
     def impls_of_op(self, kernel: Kernel) -> set[str]:
         return self._op_impls.get((kernel.runtime, kernel.device, kernel.op), set())
 
     def _estimate(self, kernel: Kernel) -> Expected | None:
         if self._kinds is None:
             self._kinds = _kinds(self._known.values())
-            self._untyped = {_untyped_id(known.kernel): known for known in self._known.values()}
+            self._untyped = {_untyped(key): kind for key, kind in self._kinds.items()}
         key, point = _kind_and_point(kernel)
-        if kind := self._kinds.get(key):
-            return _from_neighbours(kernel, point, kind, tuple(self.impls_of_op(kernel)))
-        if known := self._untyped.get(_untyped_id(kernel)):
-            return replace(_as_seen(known), count=0, other_type=known.kernel.shape)
-        return None
+        kind = self._kinds.get(key) or self._untyped.get(_untyped(key))
+        expected = _from_neighbours(kernel, point, kind, tuple(self.impls_of_op(kernel))) if kind else None
+        if kind and expected and key not in self._kinds:
+            was, now = (
+                " ".join(dict.fromkeys(_TYPES.findall(one.shape))) for one in (kind.members[0].kernel, kernel)
+            )
+            expected.other_type = f"{was} -> {now}"
+        return expected
 
 
 def _as_seen(known: _Known) -> Expected:
@@ -175,16 +183,18 @@ def _work_ratio(kernel: Kernel, other: Kernel) -> float:
         return kernel.flops / other.flops
     if kernel.tensor_bytes and other.tensor_bytes:
         return kernel.tensor_bytes / other.tensor_bytes
-    if (elements := _elements(kernel)) and (others := _elements(other)):
-        return elements / others
+    if ratios := [new / old for new, old in zip(_sizes(kernel), _sizes(other), strict=False)]:
+        return max(
+            ratios, key=lambda ratio: abs(math.log(ratio))
+        )  # weights stay as they are, and inputs do not
     # One changed size, such as a length, shows in several dimensions. It counts once.
     changes = set(zip(_kind_and_point(kernel)[1], _kind_and_point(other)[1], strict=True))
     return math.exp(max(-50, min(50, sum({round(new - old, 1) for new, old in changes}))))
 
 
-def _elements(kernel: Kernel) -> float:
+def _sizes(kernel: Kernel) -> list[float]:
     tensors = _TENSOR.findall(kernel.shape)
-    return min(1e30, sum(math.prod(map(int, filter(None, dims.split("x")))) for dims in tensors))
+    return [min(1e30, math.prod(map(int, filter(None, dims.split("x"))))) or 1 for dims in tensors]
 
 
 def _kinds(kernels: Iterable[_Known]) -> dict[tuple[str, ...], _Kind]:
@@ -211,10 +221,11 @@ def _kind_and_point(kernel: Kernel) -> tuple[tuple[str, ...], tuple[float, ...]]
 @lru_cache(1024)
 def _form_and_point(shape: str) -> tuple[str, tuple[float, ...]]:
     """A shape without its dimensions, and their logarithms."""
-    parts = _TYPE_OR_NUMBER.split(shape)  # text, type, number, text, ...
-    form = "\0".join([*parts[::3], *(type or "" for type in parts[1::3])])
-    return form, tuple([math.log(int(number) or 0.5) for number in parts[2::3] if number])
+    form = _TYPE_OR_NUMBER.sub(lambda found: found[1] or "#", shape)
+    return form, tuple(
+        [math.log(int(number) or 0.5) for _, number in _TYPE_OR_NUMBER.findall(shape) if number]
+    )
 
 
-def _untyped_id(kernel: Kernel) -> KernelId:
-    return kernel.runtime, kernel.device, kernel.op, f"{kernel.layer} {_TYPES.sub('', kernel.shape)}"
+def _untyped(kind: tuple[str, ...]) -> tuple[str, ...]:
+    return *kind[:-1], _TYPES.sub("", kind[-1])

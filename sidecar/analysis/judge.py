@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from sidecar import units
-from sidecar.analysis import causes, findings
+from sidecar.analysis import causes, findings, sampling
 from sidecar.analysis.expectations import Expectations
 from sidecar.analysis.matching import Row, Tally, view_of
 from sidecar.analysis.scenes import INVISIBLE, Scene, by_op, grouped, scenes_of
 from sidecar.analysis.verdicts import Change, Finding, Policy, Side, Verdict
+from sidecar.model import runtimes
 from sidecar.store.profiles import Profile
 
 MIN_EXECUTIONS = 10  # fewer cannot show a change beyond chance
@@ -22,11 +23,16 @@ def judge(reference: Profile | Expectations, current: Profile, policy: Policy) -
     if not scenes:
         return Verdict(verdict="could not compare", summary="nothing was executed", old=Side(), new=Side())
     verdict, *others = (_judge_scene(scene, expectations) for scene in scenes)
+    has_calls = scenes[0].view[0] == runtimes.CALLS and (
+        verdict.findings or verdict.verdict == "no regression"
+    )
+    if has_calls:
+        in_ops = [finding for other in others for finding in other.findings]
+        verdict.findings = sampling.explained(scenes[0], verdict.findings, in_ops)
     for other in others:  # other views may time the same work, so they add findings and rows, but no time
         known = {(finding.op, finding.cause) for finding in verdict.findings}
-        verdict.findings += [
-            finding for finding in other.findings if (finding.op, finding.cause) not in known
-        ]
+        if not has_calls:
+            verdict.findings += [one for one in other.findings if (one.op, one.cause) not in known]
         verdict.ops += other.ops
         verdict.kernels += other.kernels
     for rows in (verdict.findings, verdict.ops, verdict.kernels):

@@ -5,7 +5,8 @@ from itertools import accumulate
 from sidecar.analysis.expectations import Expectations, kernel_id
 from sidecar.analysis.matching import Row, Tally, match
 from sidecar.analysis.verdicts import Verdict
-from sidecar.store.profiles import Profile
+from sidecar.model import runtimes
+from sidecar.store.profiles import Profile, Times
 
 WARM_UP_SHARE = 0.15  # of the evidence for a baseline: that much is left out at the very start
 MAX_REPORTS = 2  # a baseline is made from this many profile files or reports at the most
@@ -19,7 +20,7 @@ SETTLED_FACTOR = 10  # times `learn_executions`: from there on a kernel's time i
 
 def evidence(profile: Profile, learn_executions: int) -> float:
     """1 when the profile spans many requests. Executions count by their time, so short ones add little."""
-    all_times = profile.times.values()
+    all_times = _main_times(profile)
     seconds = sum(times.seconds for times in all_times)
     if not seconds:
         return profile.executions / (MAX_REPEATS * learn_executions)
@@ -31,13 +32,22 @@ def evidence(profile: Profile, learn_executions: int) -> float:
 def progress(profile: Profile, learn_executions: int) -> float:
     """1 when it is enough for a baseline. While shapes still vary, that takes some seconds of op time."""
     found = evidence(profile, learn_executions)
-    by_count = sorted(profile.times.values(), key=lambda times: times.count)
+    by_count = sorted(_main_times(profile), key=lambda times: times.count)
     reached = list(accumulate(times.seconds for times in by_count))
     usual = next(
         (t.count for t, so_far in zip(by_count, reached, strict=True) if 2 * so_far >= reached[-1]), 0
     )
     seconds = reached[-1] if reached else 0
     return min(found, max(2 * usual / learn_executions, seconds / ENOUGH_SECONDS, found / ENOUGH_EVIDENCE))
+
+
+def after_warm_up(profile: Profile) -> Profile:
+    """What is kept of the first executions: only the probe's samples, which are rare and never cold."""
+    if not profile.usage.get("sampled_runs"):
+        return Profile(runtimes=profile.runtimes)
+    samples = {kernel: times for kernel, times in profile.times.items() if kernel.runtime != runtimes.CALLS}
+    usage = {name: value for name, value in profile.usage.items() if name.startswith("sampled_")}
+    return Profile(samples, {}, profile.runtimes, usage)
 
 
 def lesson(expectations: Expectations, trial: Profile, verdict: Verdict, learn_executions: int) -> Profile:
@@ -54,9 +64,12 @@ def lesson(expectations: Expectations, trial: Profile, verdict: Verdict, learn_e
                 if _is_wanted(row, learn_executions):
                     taught.add(row.kernel, row.lasting)
                 else:
-                    taught.add_untimed((row.kernel.runtime, row.kernel.device, row.kernel.op), row.times.count)
+                    taught.add_untimed(
+                        (row.kernel.runtime, row.kernel.device, row.kernel.op), row.times.count
+                    )
     if not taught.times:
         return Profile()
+    taught.usage = {name: value for name, value in trial.usage.items() if name.startswith("sampled_")}
     known_runtimes = expectations.reference.runtimes
     taught.runtimes = {name: info for name, info in trial.runtimes.items() if name not in known_runtimes}
     return taught
@@ -71,6 +84,12 @@ def lowered(baseline: Profile, trial: Profile, ratio: float) -> Profile:
         if kernel_id(kernel) not in shown and estimates.of(kernel) is None:
             result.times[kernel] = times.scaled(ratio)
     return result
+
+
+def _main_times(profile: Profile) -> list[Times]:
+    """Whole calls, where the probe times them."""
+    calls = [times for kernel, times in profile.times.items() if kernel.runtime == runtimes.CALLS]
+    return calls or list(profile.times.values())
 
 
 def _is_wanted(row: Row, learn_executions: int) -> bool:

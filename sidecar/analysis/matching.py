@@ -105,6 +105,8 @@ def match(expectations: Expectations, current: Profile) -> dict[View, list[Row]]
         is_unknown_reference = row.expected is None and runtimes.is_reference(kernel.impl)
         if is_unknown_reference and not any(map(runtimes.is_reference, expectations.impls_of_op(kernel))):
             row.new_share, row.new_work = 1, f"A new reference kernel: {kernel.impl}"
+        elif row.expected is None and expectations.has_sampled(kernel.layer):
+            row.new_share, row.new_work = 1, f"The layer {kernel.layer} runs an op that it did not run before"
         views[view_of(kernel)].append(row)
     for view, rows in views.items():
         _mark_new_reorders(view, rows, expectations.reference)
@@ -121,7 +123,9 @@ def _mark_new_reorders(view: View, rows: Sequence[Row], reference: Profile) -> N
         row for row in rows if row.kernel.runtime in beside and row.kernel.op not in runtimes.REORDER_OPS
     ]
     before = [0, 0]
-    timed = (((kernel.runtime, kernel.device, kernel.op), times.count) for kernel, times in reference.times.items())
+    timed = (
+        ((kernel.runtime, kernel.device, kernel.op), times.count) for kernel, times in reference.times.items()
+    )
     for (runtime, device, op), calls in chain(timed, reference.untimed.items()):
         if runtime in beside and device == view[1]:
             before[op in runtimes.REORDER_OPS] += calls

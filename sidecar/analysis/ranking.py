@@ -1,15 +1,17 @@
 """Ops or kernels ranked by self time: what the status page and `opwatch report` show."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate, zip_longest
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from sidecar.model.records import repeated_layer
+from sidecar.model.runtimes import CALLS, OUTSIDE_OPS
 from sidecar.store.totals import Totals
 
-Grouping = Literal["op", "impl", "kernel"]
+Grouping = Literal["op", "impl", "kernel", "layer", "block"]
 
 
 class Peaks(NamedTuple):
@@ -24,6 +26,7 @@ class Row(Struct, kw_only=True):
     device: str
     op: str
     impl: str | None = None
+    layer: str | None = None
     kernel: str | None = None
     count: int = 0
     seconds: float = 0
@@ -63,7 +66,7 @@ def device_peaks(totals: Totals, given: Peaks) -> Mapping[tuple[str, str], Peaks
 
 
 def rank(totals: Totals, by: Grouping, given: Peaks) -> list[Ranked]:
-    ranked = sorted(_kernels(totals) if by == "kernel" else _ops(totals, by), key=_order)
+    ranked = sorted((item for item in _ROWS[by](totals) if item.row.runtime != CALLS), key=_order)
     peaks = device_peaks(totals, given)
     whole: dict[tuple[str, str], float] = defaultdict(float)
     so_far: dict[tuple[str, str], float] = defaultdict(float)
@@ -77,10 +80,7 @@ def rank(totals: Totals, by: Grouping, given: Peaks) -> list[Ranked]:
                 row.self_seconds / whole[group],
                 min(1, so_far[group] / whole[group]),
             )
-        row.mean_seconds = row.seconds / row.count if row.count else None
-        if item.buckets:
-            quantiles = (_quantile(totals.buckets, item.buckets, q) for q in (0.5, 0.9, 0.99))
-            row.p50_seconds, row.p90_seconds, row.p99_seconds = quantiles
+        _with_times(item, totals)
         _add_rates(row, peaks.get(group, given))
     return ranked
 
@@ -118,6 +118,7 @@ def _kernels(totals: Totals) -> Iterable[Ranked]:
                 device=kernel.device,
                 op=kernel.op,
                 impl=kernel.impl or None,
+                layer=kernel.layer or None,
                 kernel=kernel.name,
                 count=item.count,
                 seconds=item.seconds + item.nested_seconds,
@@ -127,6 +128,48 @@ def _kernels(totals: Totals) -> Iterable[Ranked]:
                 tensor_bytes=kernel.tensor_bytes * item.count or None,
             ),
         )
+
+
+def _layers(totals: Totals, name_of: Callable[[str], str]) -> Iterable[Ranked]:
+    """A row's op is the one that takes most of the layer's time."""
+    groups: dict[tuple[str, ...], Row] = {}
+    for item in sorted(_kernels(totals), key=_order):
+        part, layer = item.row, item.row.layer and name_of(item.row.layer)
+        first = Row(runtime=part.runtime, device=part.device, op=part.op, layer=layer)
+        row = groups.setdefault((part.runtime, part.device, layer or ""), first)
+        row.count += part.count * (part.op != OUTSIDE_OPS or row.op == OUTSIDE_OPS)
+        row.seconds += part.seconds
+        row.self_seconds += part.self_seconds
+        row.flops = (row.flops or 0) + (part.flops or 0) or None
+        row.tensor_bytes = (row.tensor_bytes or 0) + (part.tensor_bytes or 0) or None
+    return [Ranked(row) for row in groups.values() if row.layer]
+
+
+_ROWS: dict[Grouping, Callable[[Totals], Iterable[Ranked]]] = {
+    "op": lambda totals: _ops(totals, "op"),
+    "impl": lambda totals: _ops(totals, "impl"),
+    "kernel": _kernels,
+    "layer": lambda totals: _layers(totals, str),
+    "block": lambda totals: _layers(totals, repeated_layer),
+}
+
+
+def calls(totals: Totals) -> list[Row]:
+    """The probe's calls of whole models. A row's op is the model's name."""
+    return [
+        _with_times(item, totals)
+        for item in sorted(_ops(totals, "op"), key=_order)
+        if item.row.runtime == CALLS
+    ]
+
+
+def _with_times(item: Ranked, totals: Totals) -> Row:
+    row = item.row
+    row.mean_seconds = row.seconds / row.count if row.count else None
+    if item.buckets:
+        quantiles = (_quantile(totals.buckets, item.buckets, q) for q in (0.5, 0.9, 0.99))
+        row.p50_seconds, row.p90_seconds, row.p99_seconds = quantiles
+    return row
 
 
 def _footprint(memory: Mapping[str, float]) -> float:

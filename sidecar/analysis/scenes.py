@@ -92,7 +92,15 @@ def scenes_of(expectations: Expectations, current: Profile, policy: Policy) -> l
         return seconds.get((inner, scene.view[1]), -1) >= scene.new.seconds / 2
 
     kept = [scene for scene in scenes if not repeats_another(scene)]
-    return sorted(kept, key=lambda scene: (not scene.old.calls, -scene.new.seconds, scene.view))
+    return sorted(
+        kept,
+        key=lambda scene: (
+            not scene.old.calls,
+            scene.view[0] != runtimes.CALLS,
+            -scene.new.seconds,
+            scene.view,
+        ),
+    )
 
 
 def grouped(rows: Sequence[Row], key: Callable[[Row], Hashable]) -> list[list[Row]]:

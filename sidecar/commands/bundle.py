@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import sidecar
+import sidecar.probe
 from sidecar.formats.registry import report_markers
 
 # The model's LD_PRELOAD and PYTHON* variables would break our interpreter, and a shell changes the variables
@@ -44,6 +44,8 @@ def build(folder: Path, busybox: Path) -> None:
         listing = subprocess.run(["ldd", program], check=True, stdout=subprocess.PIPE, text=True).stdout
         for name, path in re.findall(r"^\s*(?:(\S+) => )?(/\S+) \(", listing, re.MULTILINE):
             shutil.copy(path, libraries / (name or "ld.so"))
+    for module in Path(sidecar.probe.__file__).parent.glob("*.py"):  # the model's own Python loads these
+        shutil.copy(module, folder / "modules/sidecar/probe")
     shutil.copy(interpreter, folder / "relay")
     shutil.copy(busybox, folder / "busybox")
     (folder / "start").write_text(START)

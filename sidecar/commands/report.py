@@ -30,8 +30,16 @@ def render(paths: Sequence[str], format: str, by: Grouping, top: int, peaks: Pea
 
         return page.report(totals, clean(", ".join(paths)), peaks)
     rows = [item.row for item in ranking.rank(totals, by, peaks)][: top or None]
+    if by in ("layer", "block") and not rows:
+        finished.warn("this input names no layers; `opwatch run --record` gives them for a Python model")
     if format == "json":
-        document = {"ops": rows, "runtimes": [info for _, info in totals.info], "figures": _figures(totals)}
+        document = {
+            "ops": rows,
+            "calls": ranking.calls(totals),
+            "seen": min(totals.seen().values(), default=None),
+            "runtimes": [info for _, info in totals.info],
+            "figures": _figures(totals),
+        }
         return msgspec.json.format(msgspec.json.encode(document)).decode() + "\n"
     return _csv(rows) if format == "csv" else _table(rows, totals)
 
@@ -64,15 +72,27 @@ def _inert(cell: object) -> object:
 
 def _table(rows: list[Row], totals: Totals) -> str:
     info = {info.runtime: info for _, info in totals.info}
-    sections = []
+    sections, seen, figures = [], totals.seen(), dict(totals.figures)
+    if calls := ranking.calls(totals):
+        cells = [{name: cell for name, cell in _cells(row).items() if name != "self"} for row in calls]
+        sections.append(
+            "model calls\n" + tables.plain([{"model": row.pop("op"), **row} for row in cells], {"model"})
+        )
     for (runtime, device), group in groupby(sorted(rows, key=_side), _side):
         title = [f"{runtime} on {device}"]
         if banner := info.get(runtime):
             title += [banner.version, banner.isa, banner.threads and f"threads: {banner.threads}"]
-        table = tables.plain([_cells(row) for row in group], {"op", "impl", "kernel", "bound by"})
+        if sampled := figures.get(("inference_sampled_runs", finished.SOURCE, runtime)):
+            title.append(f"a sample of {sampled:,.0f} calls")
+        if share := seen.get((finished.SOURCE, runtime)):
+            title.append(f"{share:.0%} of a call is in ops")
+        table = tables.plain([_cells(row) for row in group], {"layer", "op", "impl", "kernel", "bound by"})
         sections.append(f"{', '.join(filter(None, title))}\n{table}")
-    if figures := [_figure_cells(figure) for figure in _figures(totals)]:
-        sections.append(tables.plain(figures, {"figure", "of"}))
+    sections += [
+        f"{one.runtime}: no ops, {one.probe}" for one in info.values() if one.probe not in ("", "sampling")
+    ]
+    if others := [_figure_cells(figure) for figure in _figures(totals)]:
+        sections.append(tables.plain(others, {"figure", "of"}))
     return "\n\n".join(sections or ["No executions."]) + "\n"
 
 
@@ -92,6 +112,7 @@ def _figure_cells(figure: dict[str, str | float]) -> dict[str, str]:
 
 def _cells(row: Row) -> dict[str, str]:
     return {
+        "layer": (not row.kernel and row.layer) or units.UNKNOWN,
         "op": row.op or units.UNKNOWN,
         "impl": row.impl or units.UNKNOWN,
         "count": f"{row.count:,}",

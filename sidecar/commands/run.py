@@ -1,4 +1,4 @@
-"""`opwatch run`: a command behind the relay, with a daemon beside it or a folder that keeps its timings."""
+"""`opwatch run`: a command under the probe or behind the relay, with a daemon or a recording beside it."""
 
 import ctypes
 import os
@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,24 +15,40 @@ import click
 from sidecar.errors import UserError
 from sidecar.formats.registry import report_markers
 from sidecar.probe.spool import Spool
-from sidecar.relay import child, supervisor
+from sidecar.relay import child, injection, supervisor
 from sidecar.relay.pump import Pump
 
 LIVE_BYTES = 256 << 20
 RECORDED_BYTES = 4 << 30
-VERBOSE_VARIABLES = ("ONEDNN_VERBOSE", "DNNL_VERBOSE", "MKLDNN_VERBOSE", "MKL_VERBOSE")
 _PR_SET_PDEATHSIG = 1
 
 
 def run(
-    command: Sequence[str], record: str | None, daemon_flags: Sequence[str], max_bytes: int | None
+    command: Sequence[str],
+    record: str | None,
+    daemon_flags: Sequence[str],
+    max_bytes: int | None,
+    probe: bool | None,
+    relay: bool | None,
+    sample_gpu: bool,
 ) -> None:
-    environment = supervisor.original_environment(Path("/proc/self/environ").read_bytes())
-    with _recording(record) if record else _daemon(daemon_flags) as folder:
-        spool = Spool(folder, "relay", max_bytes or (RECORDED_BYTES if record else LIVE_BYTES))
-        # A terminal stays the command's own, unless timing lines would flood it.
-        relayed = not os.isatty(1) or any(os.environ.get(name) for name in VERBOSE_VARIABLES)
-        pump = Pump(spool, report_markers()) if relayed else None
+    environment: Mapping[bytes, bytes] = supervisor.original_environment(
+        Path("/proc/self/environ").read_bytes()
+    )
+    probe = injection.is_python(command, environment) if probe is None else probe
+    relay = injection.wants_relay(environment, probe) if relay is None else relay
+    max_bytes = max_bytes or (RECORDED_BYTES if record else LIVE_BYTES)
+    with (
+        _recording(record) if record else _daemon(daemon_flags) as folder,
+        tempfile.TemporaryDirectory(prefix="opwatch-probe-", ignore_cleanup_errors=True) as home,
+    ):
+        if probe:
+            budget = injection.RECORDING if record else injection.LIVE
+            settings = {"folder": folder, "max_bytes": max_bytes, "gpu": sample_gpu, **budget}
+            os.chmod(home, 0o755)  # a server may hand its workers to another user
+            environment = injection.with_probe(environment, home, settings)
+        spool = Spool(folder, "relay", max_bytes)
+        pump = Pump(spool, report_markers()) if relay else None
         status = supervisor.supervise(command, environment, spool, pump, lambda: _die_with_us(signal.SIGKILL))
     if record and spool.dropped:
         click.echo(f"opwatch: {spool.dropped:,} timings did not fit on the disk or in --max-bytes", err=True)

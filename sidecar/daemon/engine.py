@@ -29,6 +29,7 @@ MAX_SCAN_SECONDS = 10
 SAVE_SECONDS = 2
 MAX_SAVE_SECONDS = 30
 RECLAIM_BYTES = 32 << 20  # reclaim early when this much has been read
+MUCH_BYTES = 1 << 20
 CATCH_UP_SECONDS = 0.02  # how long a snapshot waits for unread input
 RESTART_CATCH_UP_SECONDS = 5
 ROUND_SECONDS = 30  # between verdicts, when nobody asks for one
@@ -201,12 +202,11 @@ class Engine:
 
     def _save_is_due(self, now: float) -> bool:
         unsaved, waited = self.bytes_read() - self._read_at_save, now - self._saved_at
-        if self._config.reclaim:
-            return unsaved >= RECLAIM_BYTES or waited >= (SAVE_SECONDS if unsaved else MAX_SAVE_SECONDS)
-        # A large state is saved less often, to keep that to half a percent of a core.
-        return waited >= MAX_SAVE_SECONDS or (
-            unsaved > 0 and waited >= max(SAVE_SECONDS, 200 * self._save_cost)
-        )
+        if self._config.reclaim and unsaved >= RECLAIM_BYTES:
+            return True
+        # A large state is saved less often, to keep that to a thousandth of a core while little is read.
+        pause = SAVE_SECONDS if self._config.reclaim and unsaved >= MUCH_BYTES else 1000 * self._save_cost
+        return waited >= MAX_SAVE_SECONDS or (unsaved > 0 and waited >= max(SAVE_SECONDS, pause))
 
     def _gauges(self) -> Iterator[tuple[SeriesKey, float]]:
         yield ("opwatch_build_info", __version__), 1

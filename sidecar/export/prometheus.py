@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from sidecar.model.catalog import CATALOG
-from sidecar.model.runtimes import BENCHMARKS
+from sidecar.model.runtimes import BENCHMARKS, CALLS
 from sidecar.store.op_table import OpTotals
 from sidecar.store.totals import SeriesKey, Totals
 
@@ -36,12 +36,16 @@ class SnapshotCollector(Collector):
         self._max_samples = max_samples
 
     def collect(self) -> Iterator[Metric]:
-        yield (histograms := self._histograms())
+        histograms = self._histograms()
+        yield from histograms
         series = defaultdict(list)
         for key, value in self._values():
             series[key[0]].append((key[1:], value))
         excess = (
-            len(histograms.samples) + sum(map(len, series.values())) + PROCESS_SAMPLES - self._max_samples
+            sum(len(one.samples) for one in histograms)
+            + sum(map(len, series.values()))
+            + PROCESS_SAMPLES
+            - self._max_samples
         )
         for name in _LEFT_OUT_FIRST:
             if excess > 0:
@@ -63,18 +67,22 @@ class SnapshotCollector(Collector):
         labels = {name: value for name, value in zip(names, values, strict=True) if value}
         return {**self._static_labels[labels.get("source", "")], **labels}
 
-    def _histograms(self) -> Metric:
-        name = "inference_op_duration_seconds"
-        family = Metric(name, CATALOG[name].help, "histogram")
+    def _histograms(self) -> list[Metric]:
+        ops, calls = (
+            Metric(name, CATALOG[name].help, "histogram")
+            for name in ("inference_op_duration_seconds", "inference_call_duration_seconds")
+        )
         bounds = [*map(floatToGoString, self._snapshot.buckets), "+Inf"]
         for op in self._snapshot.ops:
             if op.buckets:
-                labels = self._labels(CATALOG[name].labels, op.key)
+                source, runtime, _, model, _ = op.key
+                family, values = (calls, (source, model)) if runtime == CALLS else (ops, op.key)
+                labels, name = self._labels(CATALOG[family.name].labels, values), family.name
                 for bound, count in zip(bounds, accumulate(op.buckets), strict=True):
                     family.add_sample(f"{name}_bucket", {**labels, "le": bound}, count)
                 family.add_sample(f"{name}_count", labels, sum(op.buckets))
                 family.add_sample(f"{name}_sum", labels, op.observed_seconds)
-        return family
+        return [family for family in (ops, calls) if family.samples]
 
     def _values(self) -> Iterator[tuple[SeriesKey, float]]:
         ops = [op for op in self._snapshot.ops if op.key[1] not in BENCHMARKS]
@@ -88,11 +96,19 @@ class SnapshotCollector(Collector):
                 yield ("inference_kernel_seconds", *totals.key), totals.seconds
         for source, info in self._snapshot.info:
             yield ("inference_runtime_info", source, info.runtime, info.version, info.isa, info.threads), 1
+            if info.probe:
+                yield ("inference_probe_info", source, info.runtime, info.probe), 1
+        yield from (
+            (("inference_layer_self_seconds", *key), seconds) for key, seconds in self._snapshot.layers
+        )
+        yield from (
+            (("inference_seen_ratio", *where), share) for where, share in self._snapshot.seen().items()
+        )
         yield from self._snapshot.figures
 
 
 def _op_values(op: OpTotals) -> Iterator[tuple[SeriesKey, float]]:
-    if op.count or op.seconds:
+    if (op.count or op.seconds) and op.key[1] != CALLS:
         yield ("inference_op_executions",), op.count
         yield ("inference_op_self_seconds",), op.self_seconds
         yield ("inference_op_last_seen_timestamp_seconds",), op.last_seen

@@ -53,6 +53,16 @@ CATALOG = {
     "inference_judged_ratio": _gauge(SOURCE, "The last minutes: the share of the time that was judged."),
     "inference_runs": _counter(RUNTIME, "Whole model runs."),
     "inference_run_seconds": _counter(RUNTIME, "Time of whole model runs."),
+    "inference_call_duration_seconds": Spec(
+        "histogram", (*SOURCE, "model_name"), "Time of every model call."
+    ),
+    "inference_sampled_runs": _counter(RUNTIME, "Calls that the probe profiled. Op metrics hold only these."),
+    "inference_sampled_run_seconds": _counter(RUNTIME, "Time of those calls."),
+    "inference_sampled_ops": _counter(RUNTIME, "Ops in those calls."),
+    "inference_sampled_op_seconds": _counter(RUNTIME, "Time of those ops."),
+    "inference_seen_ratio": _gauge(RUNTIME, "The share of a profiled call's time that is in ops."),
+    "inference_layer_self_seconds": _counter((*DEVICE, "layer"), "Self time of one of the costliest layers."),
+    "inference_probe_info": _gauge((*RUNTIME, "state"), "Whether the probe samples ops, or why not."),
     "inference_idle_seconds": _counter(DEVICE, "Profiled time in which no op ran."),
     "inference_allocator_bytes": _gauge(
         (*RUNTIME, "allocator", "kind"), "Allocators, arenas and workspaces."
@@ -93,7 +103,7 @@ CATALOG = {
     "opwatch_last_record_timestamp_seconds": _gauge(SOURCE, "When a record was last read; 0 for never."),
     "opwatch_bytes_read": _counter(SOURCE, "Bytes read."),
     "opwatch_bytes_lost": _counter(SOURCE, "Bytes that were unread or unfinished when their file went away."),
-    "opwatch_timings_dropped": _counter(SOURCE, "Timings that the relay dropped at a full folder."),
+    "opwatch_timings_dropped": _counter(SOURCE, "Timings that the relay or probe dropped at a full folder."),
     "opwatch_lines_read": _counter(SOURCE, "Lines read."),
     "opwatch_lines_matched": _counter(SOURCE, "Lines that belong to a known format."),
     "opwatch_profiles_read": _counter(SOURCE, "Profile files counted."),

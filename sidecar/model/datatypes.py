@@ -25,8 +25,8 @@ XLA_TYPES = {
 }
 # PyTorch, ONNX Runtime and oneMKL's SYCL interface print the names of C++ types.
 _SHORT_NAMES = {
-    "double": "f64",
-    "float": "f32",
+    **dict.fromkeys(("double", "float64"), "f64"),
+    **dict.fromkeys(("float", "float32"), "f32"),
     **dict.fromkeys(("half", "float16", "c10::Half"), "f16"),
     **dict.fromkeys(("bfloat16", "c10::BFloat16"), "bf16"),
     **dict.fromkeys(("long", "long int"), "int64"),

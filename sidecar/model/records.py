@@ -57,6 +57,10 @@ Quantity = Literal[
     "report_scheduling_loss_ratio",
     "run_seconds",
     "runs",
+    "sampled_op_seconds",
+    "sampled_ops",
+    "sampled_run_seconds",
+    "sampled_runs",
 ]
 
 
@@ -122,6 +126,7 @@ class Executions(Struct, tag=True, gc=False):
     units_per_second: float
     self_times: list[float] | None = None  # without nested ops, where ops nest
     count: int | None = None  # where one run of an op is several timed events
+    of_one_call: bool = False  # then their sum is judged, so that running an op more often shows
 
 
 class Means(Struct, tag=True, gc=False):
@@ -155,6 +160,7 @@ class RuntimeInfo(Struct, tag=True):
     version: str = ""
     isa: str = ""
     threads: str = ""
+    probe: str = ""  # whether the probe samples its ops, or why not
 
 
 class Rejected(Struct, tag=True):
@@ -163,7 +169,7 @@ class Rejected(Struct, tag=True):
 
 
 class Dropped(Struct, tag=True):
-    """Timings that the relay could not write."""
+    """Timings that the relay or the probe could not write."""
 
     count: int
 

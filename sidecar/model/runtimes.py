@@ -4,6 +4,10 @@ import re
 
 from sidecar.model.records import Kernel
 
+# The probe's calls of whole models are kernels of this runtime, with the model's name as their op.
+CALLS = "model"
+# The probe's name for a layer's time outside any op.
+OUTSIDE_OPS = "python"
 # Math libraries that one process calls side by side. Their times never overlap, so they add up.
 LIBRARIES = frozenset({"onednn", "mkl", "zendnn"})
 # A runtime whose time includes that of another, which is usually printed too.

@@ -22,8 +22,9 @@ TRIAL_SECONDS = 60  # a trial with little traffic is acted on after this long
 TRIAL_SHARE = 0.5  # of the evidence that the first baseline needs
 CONFIRMING_TRIALS = 4  # a small change must last for this many trials' worth of evidence
 CLEAR_RATIO = 1.25
-PAUSE_SECONDS = 120  # a finding that returns within this time is the same finding
+RETURN_SECONDS = 120  # a finding that returns within this time is the same finding
 MIN_ROUND_LINES = 2000
+PAUSE_SECONDS_PER_KERNEL = 0.02  # keeps judging to a thousandth of a core
 
 POLICY = Policy()
 
@@ -53,9 +54,9 @@ class Watch:
         self._reports = saved.reports
         self._pinned: Expectations | None = None
         self._expectations: Expectations | None = None
-        self._unused_lessons = 0
+        self._unused_lessons = self._unjudged = 0
         self._trial = Profile()
-        self._trial_at = self._recent_at = self._gap_seconds = 0.0
+        self._trial_at = self._recent_at = self._judged_at = self._gap_seconds = 0.0
         self._earlier: Verdict | None = None  # on the recent window, before the trial joined it
         self._lines = 0
         self._last_seen: dict[tuple[str, str], tuple[Finding, float]] = {
@@ -109,7 +110,8 @@ class Watch:
     def _plan_round(self) -> None:
         """Rounds also end after so many lines, so that a replay learns as live traffic does."""
         if self._pinned is None and self.stage != "judging":
-            self.lines_left, self._lines = max(10, self.learned.executions // 10), 0
+            self._lines *= bool(self.learned.times)
+            self.lines_left = max(10, self._lines // 10)
         else:  # judging takes time for each kernel, and must stay cheap beside reading
             kernels = max(len(self.learned.times), len(self.recent.times))
             self.lines_left = max(MIN_ROUND_LINES, self._lines // 8, kernels**2 // 20)
@@ -123,7 +125,7 @@ class Watch:
         progress = learning.progress(self.learned, self._learn_executions)
         if self.stage == "warming up" and not is_report:
             if progress >= learning.WARM_UP_SHARE:
-                self.stage, self.learned = "learning", Profile(runtimes=self.learned.runtimes)
+                self.stage, self.learned = "learning", learning.after_warm_up(self.learned)
         elif progress >= 1 or self._reports >= learning.MAX_REPORTS:
             self.stage = "judging"
 
@@ -143,12 +145,20 @@ class Watch:
         verdict = None
         if evidence >= 1:
             verdict = self._weigh_trial(expectations, now, confirmed=evidence >= CONFIRMING_TRIALS)
-        self.verdict = verdict or judge(self.expectations or expectations, self.recent, POLICY)
+        self._unjudged += fresh.executions
+        if verdict or self.verdict is None or self._is_worth_judging(now):
+            self.verdict = verdict or judge(self.expectations or expectations, self.recent, POLICY)
+            self._unjudged, self._judged_at = 0, now
         if not self._trial.times:
             self._earlier = self.verdict
         # A few executions after a restart do not end the findings from before it.
         if self._earlier or evidence >= 1 or self.verdict.findings:
             self._publish(self.verdict.findings, now)
+
+    def _is_worth_judging(self, now: float) -> bool:
+        """A window of thousands of kernels is judged less often, unless much of it is new."""
+        pause = min(TRIAL_SECONDS, PAUSE_SECONDS_PER_KERNEL * len(self.recent.times))
+        return now - self._judged_at >= pause or self._unjudged >= self.recent.executions / 5
 
     def _evidence(self, profile: Profile) -> float:
         return learning.evidence(profile, self._learn_executions) / TRIAL_SHARE
@@ -192,7 +202,7 @@ class Watch:
         earlier = {
             key: one
             for key, (one, at) in self._last_seen.items()
-            if now - at <= PAUSE_SECONDS + self._gap_seconds
+            if now - at <= RETURN_SECONDS + self._gap_seconds
         }
         self._last_seen = {key: self._last_seen[key] for key in earlier}
         for finding in findings:

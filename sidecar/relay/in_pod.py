@@ -1,13 +1,15 @@
 """The first process of the model's container. The bundle's `start` script runs it.
 
-Arguments: the folder for timings, its volume's size limit, and the command.
+Arguments: the folder for timings, its volume's size limit, whether to probe (`off`, `cpu` or `gpu`), and the
+command.
 """
 
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from sidecar.probe.spool import Spool
-from sidecar.relay import child, supervisor
+from sidecar.relay import child, injection, supervisor
 from sidecar.relay.pump import Pump
 
 ENVIRONMENT_DESCRIPTOR = 9
@@ -15,13 +17,19 @@ SHARE_OF_VOLUME = 0.5  # the rest is for the profile files that the model may wr
 
 
 def main(report_markers: Sequence[bytes]) -> None:
-    folder, size_limit, *command = sys.argv[1:]
+    folder, size_limit, probe, *command = sys.argv[1:]
     if not command:
         sys.exit("opwatch: the container has no command of its own after opwatch's")
     with open(ENVIRONMENT_DESCRIPTOR, "rb") as hexadecimal:
-        environment = supervisor.original_environment(bytes.fromhex(hexadecimal.read().decode()))
-    spool = Spool(folder, "relay", int(_bytes(size_limit) * SHARE_OF_VOLUME))
-    pump = Pump(spool, report_markers)
+        environment: Mapping[bytes, bytes] = supervisor.original_environment(
+            bytes.fromhex(hexadecimal.read().decode())
+        )
+    max_bytes = int(_bytes(size_limit) * SHARE_OF_VOLUME)
+    if probe != "off":
+        settings = {"folder": folder, "max_bytes": max_bytes, "gpu": probe == "gpu", **injection.LIVE}
+        environment = injection.with_probe(environment, f"{folder}/.probe-{os.getuid()}", settings)
+    spool = Spool(folder, "relay", max_bytes)
+    pump = Pump(spool, report_markers) if probe == "off" or injection.wants_relay(environment, True) else None
     status = supervisor.supervise(command, environment, spool, pump, chore=lambda: supervisor.share(folder))
     child.exit_like(status)
 

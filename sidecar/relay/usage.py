@@ -4,6 +4,8 @@ import os
 import re
 import time
 
+from sidecar.probe import cgroups
+from sidecar.probe.cgroups import read
 from sidecar.probe.spool import MARKER
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
@@ -28,10 +30,10 @@ class Usage:
             if fields := _stat(pid):  # major faults and CPU times, its own and of its ended children
                 faults += int(fields[9]) + int(fields[10])
                 cpu_seconds += sum(map(int, fields[11:15])) / _TICKS_PER_SECOND
-            sizes = dict(_SIZES.findall(_read(f"/proc/{pid}/status")))
+            sizes = dict(_SIZES.findall(read(f"/proc/{pid}/status")))
             resident, peak = resident + int(sizes.get("RSS", 0)), peak + int(sizes.get("HWM", 0))
             for thread in _threads(pid):
-                if schedule := _read(f"{thread}/schedstat").split():
+                if schedule := read(f"{thread}/schedstat").split():
                     waited_ns[thread] = int(schedule[1])
         waited = sum(max(0, ns - self._waited_ns.get(thread, 0)) for thread, ns in waited_ns.items())
         self._waited_ns, self._peak_bytes = waited_ns, max(self._peak_bytes, peak * 1024)
@@ -64,13 +66,13 @@ class Usage:
         return max(0, total - before)
 
     def _throttled_seconds(self) -> float:
-        found = _THROTTLED.search(_read(self._cpu_stat))
+        found = _THROTTLED.search(read(self._cpu_stat))
         return int(found[2]) / (1e6 if found[1] == "usec" else 1e9) if found else 0
 
 
 def _stat(pid: str) -> list[str]:
     """The fields after the name, which may hold spaces."""
-    return _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    return read(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
 def _threads(pid: str) -> list[str]:
@@ -85,19 +87,9 @@ def _listing(folder: str) -> list[str]:
 
 
 def _find_cpu_stat() -> str:
-    """In cgroup v1 or v2. A container sees its own group at the root, whatever path /proc names."""
-    for line in _read("/proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if not controllers or "cpu" in controllers.split(","):
-            for folder in (f"/sys/fs/cgroup/{controllers}{path}", f"/sys/fs/cgroup/{controllers}"):
-                if _THROTTLED.search(_read(f"{folder}/cpu.stat")):
-                    return f"{folder}/cpu.stat"
-    return ""
-
-
-def _read(path: str) -> str:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read().decode(errors="replace")
-    except OSError:
-        return ""
+    """Of the nearest group that has a quota, or else of our own."""
+    folders = [folder for folder in cgroups.folders("cpu") if _THROTTLED.search(read(f"{folder}/cpu.stat"))]
+    limited = [
+        one for one in folders if (read(f"{one}/cpu.max") or read(f"{one}/cpu.cfs_quota_us"))[:1].isdigit()
+    ]
+    return f"{(limited or folders)[0]}/cpu.stat" if folders else ""

@@ -24,6 +24,7 @@ from sidecar.model.records import (
     clean,
 )
 from sidecar.store.kernel_table import KernelTable, KernelTotals, Parked
+from sidecar.store.layer_table import SHOWN_LAYERS, LayerKey, LayerTable
 from sidecar.store.op_table import OpTable, OpTotals, Sums
 from sidecar.store.profiles import Creations, Profile, Times
 
@@ -54,11 +55,27 @@ class Totals(Struct):
     figures: list[tuple[SeriesKey, float]] = []
     info: list[tuple[str, RuntimeInfo]] = []
     parked_kernels: Parked = {}
+    layers: list[tuple[LayerKey, float]] = []
+
+    def seen(self) -> dict[tuple[str, ...], float]:
+        """By source and runtime: the share of the profiled runs' time that is in ops."""
+        figures, shares = dict(self.figures), {}
+        for where in {key[1:] for key in figures if key[0] == "inference_run_seconds"}:
+            in_ops = figures.get(("inference_sampled_op_seconds", *where)) or sum(
+                op.self_seconds for op in self.ops if op.key[:3] == (*where, "cpu")
+            )
+            runs = figures.get(
+                ("inference_sampled_run_seconds", *where), figures["inference_run_seconds", *where]
+            )
+            if in_ops and runs:
+                shares[where] = min(1, in_ops / runs)
+        return shares
 
     def keep_sources(self, sources: Container[str]) -> None:
         self.ops = [op for op in self.ops if op.key[0] in sources]
         self.kernels = [totals for totals in self.kernels if totals.source in sources]
         self.info = [item for item in self.info if item[0] in sources]
+        self.layers = [item for item in self.layers if item[0][0] in sources]
         self.figures = [
             (key, value)
             for key, value in self.figures
@@ -73,12 +90,13 @@ class Store:
         self.now = clock()
         self._clock = clock
         self._max_figures = int(limits.max_samples * FIGURE_SHARE)
-        taken = 2 * limits.kernel_series + HEALTH_SAMPLES + SOURCE_SAMPLES * limits.sources
+        taken = 2 * limits.kernel_series + SHOWN_LAYERS + HEALTH_SAMPLES + SOURCE_SAMPLES * limits.sources
         self.ops = OpTable(
             limits.buckets, int(limits.max_samples * (1 - KEPT_FOR_FIGURES)) - taken, limits.sources
         )
         self.ops.restore(saved.ops, saved.buckets)
         self.kernels = KernelTable(saved.kernels, saved.parked_kernels, limits.tracked_kernels)
+        self.layers = LayerTable(saved.layers)
         self.figures = dict(saved.figures)
         self.info = {(source, info.runtime): info for source, info in saved.info}
         self._profiles: dict[str, Profile] = defaultdict(Profile)
@@ -139,17 +157,23 @@ class Store:
         self.kernels.expire(before=self._clock() - unseen_seconds)
 
     def totals(self) -> Totals:
-        return self._totals(list(self.kernels.totals.values()), self.kernels.parked)
+        return self._totals(
+            list(self.kernels.totals.values()), self.kernels.parked, list(self.layers.seconds.items())
+        )
 
     def snapshot(self) -> Totals:
         """A copy that later records leave alone, with the costliest kernels only."""
-        shown = self._totals(self.kernels.show_costliest(self.limits.kernel_series, self._clock()), {})
+        shown = self._totals(
+            self.kernels.show_costliest(self.limits.kernel_series, self._clock()), {}, self.layers.costliest()
+        )
         return msgspec.msgpack.decode(msgspec.msgpack.encode(shown), type=Totals)
 
-    def _totals(self, kernels: list[KernelTotals], parked: Parked) -> Totals:
+    def _totals(
+        self, kernels: list[KernelTotals], parked: Parked, layers: list[tuple[LayerKey, float]]
+    ) -> Totals:
         info = [(source, info) for (source, _), info in self.info.items()]
         ops, figures = list(self.ops.totals.values()), list(self.figures.items())
-        return Totals(self.ops.bounds, ops, kernels, figures, info, parked)
+        return Totals(self.ops.bounds, ops, kernels, figures, info, parked, layers)
 
     def _add_executions(self, source: str, record: Executions) -> None:
         kernel, times, units = record.kernel, record.times, record.units_per_second
@@ -161,6 +185,7 @@ class Store:
         op.observed_seconds += seconds
         self.ops.observe(op, times, units)
         self._add_kernel(source, op, kernel, own, seconds - own.seconds)
+        self._add_to_profile(source, kernel, Times.of([own.seconds], 1) if record.of_one_call else own)
 
     def _add_means(self, source: str, record: Means) -> None:
         kernel, count, seconds = record.kernel, record.count, record.seconds
@@ -169,6 +194,8 @@ class Store:
         if kernel.op:
             op.add(kernel, count, seconds, seconds, self.now)
         self._add_kernel(source, op, kernel, Times(count, seconds), 0)
+        if count and not runtimes.repeats_nodes(kernel):
+            self._add_to_profile(source, kernel, Times(count, seconds))
 
     def _add_kernel(
         self, source: str, op: OpTotals, kernel: Kernel, times: Times, nested_seconds: float
@@ -179,11 +206,14 @@ class Store:
             totals = self.kernels.add(source, kernel, times.count, times.seconds, self.now)
             if nested_seconds:
                 totals.nested_seconds += nested_seconds
-        if times.count and not runtimes.repeats_nodes(kernel):
-            profile = self._profiles[source]
-            profile.add(kernel, times)
-            if len(profile.times) > 1.5 * self.limits.tracked_kernels:
-                profile.limit(self.limits.tracked_kernels)
+        if kernel.layer:
+            self.layers.add((source, kernel.runtime, kernel.device, kernel.layer), times.seconds)
+
+    def _add_to_profile(self, source: str, kernel: Kernel, times: Times) -> None:
+        profile = self._profiles[source]
+        profile.add(kernel, times)
+        if len(profile.times) > 1.5 * self.limits.tracked_kernels:
+            profile.limit(self.limits.tracked_kernels)
 
     def _add_compiles(self, source: str, record: Compiles) -> None:
         op = self.ops.find(source, record.kernel, histogram=False)
@@ -202,7 +232,7 @@ class Store:
             return
         labels = figure.labels | {"source": source, "runtime": figure.runtime}
         key = (name, *(clean(labels.get(label, "")) for label in spec.labels))
-        if figure.quantity.startswith("process_"):
+        if figure.quantity.startswith(("process_", "sampled_")):
             if spec.type == "counter":
                 self._profiles[source].add_usage(figure.quantity.removeprefix("process_"), figure.value)
             elif not figure.value:  # its processes have ended
@@ -227,5 +257,6 @@ def _merged(preferred: RuntimeInfo, other: RuntimeInfo) -> RuntimeInfo:
         preferred.version or other.version,
         preferred.isa or other.isa,
         preferred.threads or other.threads,
+        preferred.probe or other.probe,
     )
     return RuntimeInfo(preferred.runtime, *map(clean, fields))

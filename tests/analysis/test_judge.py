@@ -327,7 +327,7 @@ def test_unseen_shapes_are_estimated_with_a_margin_that_grows_with_distance():
     ("old", "new"),
     [
         (kernel("f32[2x8],f32[8]", tensor_bytes=10), kernel("f32[5x8],f32[8]", tensor_bytes=20)),
-        (kernel("f32[2x8],f32[8]"), kernel("f32[5x8],f32[8]")),
+        (kernel("f32[2x8],f32[8x99]"), kernel("f32[4x8],f32[8x99]")),
         (kernel("T,N,8,4,4"), kernel("T,N,8,8,8")),
     ],
 )

@@ -218,6 +218,8 @@ CASES = {
         gauge("opwatch_disk_bytes", lambda m: m * 2e7) + counter("opwatch_bytes_reclaimed_total", always(1)),
         "OpwatchDiskFilling",
     ),
+    "a probe that failed": (gauge("inference_probe_info", always(1), state="error"), "OpwatchNoOpSamples"),
+    "a probe that is switched off": (gauge("inference_probe_info", always(1), state="switched off"), None),
     "model load": (gauge("inference_process_resident_bytes", after(3, 1e8, 4e9)), None),
     "down": (gauge("up", after(30, 1, 0)), "OpwatchDown"),
     "one missed scrape": (gauge("up", lambda m: m != 30), None),

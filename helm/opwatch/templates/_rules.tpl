@@ -21,11 +21,16 @@ groups:
     interval: {{ $r.interval }}
     rules:
       # The sidecars' judge decides what is slower. These rules only ask whether that lasts, and what it costs.
+      # Under the probe, ops are samples, and whole calls tell how busy the model is.
+      - record: pod:inference_seconds:rate
+        expr: |-
+          sum by ({{ $pod }}) (rate(inference_call_duration_seconds_sum{{ $w }}))
+          or sum by ({{ $pod }}) (rate(inference_op_self_seconds_total{ {{- $once -}} }{{ $w }}))
       - record: pod:inference_judged_ratio:busy
         expr: |-
           max by ({{ $pod }}) (inference_judged_ratio)
           and (
-            sum by ({{ $pod }}) (rate(inference_op_self_seconds_total{{ $w }})) > {{ $r.slowdown.minBusy }}
+            pod:inference_seconds:rate > {{ $r.slowdown.minBusy }}
             or max by ({{ $pod }}) (inference_report_timestamp_seconds)
             or max by ({{ $pod }}) (inference_judged_ratio) == 0
           )
@@ -71,7 +76,7 @@ unless on (%[1]s) workload:inference_finding_ratio:large{cause!="stalls"}` $sour
       - record: workload:inference_op_self_seconds:per_cpu_second
         expr: |-
           clamp_max(
-            sum by ({{ $workload }}) (rate(inference_op_self_seconds_total{ {{- $once -}} }{{ $w }}))
+            sum by ({{ $workload }}) (pod:inference_seconds:rate)
               / workload:inference_process_cpu_seconds:busy_rate
             or 0 * workload:inference_process_cpu_seconds:busy_rate,
             1
@@ -237,6 +242,9 @@ or increase(opwatch_rejected_total{reason=~"bad_profile|cut_off|internal_error|t
       {{- include "opwatch.alert" (list . "OpwatchStateNotSaved" "critical" "0s" (printf "increase(opwatch_state_errors_total{operation=\"save\"}%s) > 2" $w)
         "The state cannot be saved."
         (printf "%s reclaims no disk space while it cannot save." $podName)) }}
+      {{- include "opwatch.alert" (list . "OpwatchNoOpSamples" "info" $r.for `inference_probe_info{state=~"error|no memory.*"}`
+        "The probe times calls but cannot sample ops, so findings will name no layer."
+        (printf "The probe of %s samples no {{ $labels.runtime }} ops: {{ $labels.state }}." $podName)) }}
       {{- include "opwatch.alert" (list . "OpwatchBaselineUnusable" "warning" $r.for "opwatch_baseline_file_usable == 0"
         "The pinned baseline file cannot be used."
         (printf "%s judges by an older or a learned baseline, since the pinned file is missing or damaged." $podName)) }}

@@ -1,0 +1,77 @@
+"""Makes a Python command load the probe, through a `sitecustomize` that comes before the program's own."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+import sidecar.probe
+
+LIVE = {"cpu_share": 0.001, "interval_seconds": 0.5}
+RECORDING = {"cpu_share": 0.05, "interval_seconds": 0.05}
+VERBOSE_VARIABLES = (b"ONEDNN_VERBOSE", b"DNNL_VERBOSE", b"MKLDNN_VERBOSE", b"MKL_VERBOSE")
+
+_PYTHON = re.compile(rb"python[\d.]*t?$")
+# Any Python that the command starts reads this, also a very old one.
+_SITECUSTOMIZE = """\
+import sys
+
+
+def _start(folder, package, settings):
+    sys.path[:] = [entry for entry in sys.path if entry != folder]
+    if sys.version_info >= (3, 9):
+        probe = sys.modules["_opwatch_probe"] = type(sys)("_opwatch_probe")
+        probe.__path__ = [package]
+        try:
+            __import__("_opwatch_probe.hooks").hooks.start(settings)
+        except Exception as error:
+            sys.stderr.write("opwatch: the probe did not start: %%r\\n" %% error)
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        if "sitecustomize" not in str(error):
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", ours)
+
+
+_start(%a, %a, %a)
+"""
+
+
+def is_python(command: Sequence[str], environment: Mapping[bytes, bytes]) -> bool:
+    """An interpreter, or a script for one, such as gunicorn."""
+    program = os.fsencode(command[0])
+    if _PYTHON.match(os.path.basename(program)):
+        return True
+    for folder in [b""] if b"/" in program else environment.get(b"PATH", b"").split(b":"):
+        try:
+            with open(os.path.join(folder, program), "rb") as script:
+                head = script.read(512)
+        except OSError:
+            continue
+        # pip starts a script through sh, on its second line, if the interpreter's path is long.
+        return bool(re.match(rb"#!(/bin/sh\n'''exec')?.*python", head))
+    return False
+
+
+def wants_relay(environment: Mapping[bytes, bytes], probed: bool) -> bool:
+    """With no verbose variable, a terminal stays the command's own, and so does a probed one's stdout."""
+    return any(map(environment.get, VERBOSE_VARIABLES)) or not (probed or os.isatty(1))
+
+
+def with_probe(
+    environment: Mapping[bytes, bytes], home: str, settings: Mapping[str, object]
+) -> Mapping[bytes, bytes]:
+    """`home` is a folder for the `sitecustomize`. If it cannot be written, there is no probe."""
+    text = _SITECUSTOMIZE % (home, os.path.dirname(sidecar.probe.__file__), dict(settings))
+    try:
+        os.makedirs(home, exist_ok=True)
+        with open(partial := os.path.join(home, f"partial-{os.urandom(4).hex()}"), "wb") as file:
+            file.write(text.encode())
+        os.replace(partial, os.path.join(home, "sitecustomize.py"))
+    except OSError as error:
+        os.write(2, f"opwatch: running without the probe: {error}\n".encode(errors="replace"))
+        return environment
+    own = environment.get(b"PYTHONPATH")
+    return {**environment, b"PYTHONPATH": os.fsencode(home) + (b":" + own if own else b"")}
