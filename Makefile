@@ -30,7 +30,7 @@ tools:
 test-e2e: .venv/.tested $(RUNTIMES_PYTHON)
 	$(BIN)/pytest -q -m e2e
 
-test-cluster: .venv/.tested
+test-cluster: .venv/.tested $(RUNTIMES_PYTHON)
 	tests/cluster/run -q
 
 bench: .venv/.tested

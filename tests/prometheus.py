@@ -31,7 +31,7 @@ class Prometheus:
         settings = {
             "global": {"scrape_interval": interval},
             "rule_files": ["rules.yaml"],
-            "scrape_configs": [job],
+            "scrape_configs": job if isinstance(job, list) else [job],
         }
         (folder / "prometheus.yml").write_text(yaml.safe_dump(settings))
         self.address = f"127.0.0.1:{free_port()}"

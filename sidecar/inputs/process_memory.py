@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _SIZES = re.compile(rb"^Vm(RSS|HWM):\s+(\d+) kB", re.MULTILINE)
+_OURS = re.compile(r"(opwatch|-m sidecar) (serve|run) |sidecar.pipeline.profile_child|/opt/opwatch-relay/")
 
 
 class ProcessMemory(NamedTuple):
@@ -43,4 +44,4 @@ def _command_line(folder: Path) -> str:
 
 
 def _is_ours(command: str, ours: str) -> bool:
-    return command == ours or "opwatch serve" in command or "sidecar.pipeline.profile_child" in command
+    return command == ours or _OURS.search(command) is not None

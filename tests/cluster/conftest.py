@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.e2e.runtimes import PYTHON, WORKLOADS
 from tests.kubernetes import Cluster, sh, succeeds
 from tests.support import ROOT, wait_for
 
@@ -20,6 +21,29 @@ KERNEL_SETTINGS = {
     "kernel/keys/root_maxkeys": 1_000_000,
     "kernel/keys/root_maxbytes": 25_000_000,
 }
+
+
+def bare_model(context):
+    """No shell, no Python, not even a C library."""
+    context.mkdir()
+    sh("gcc", "-static", "-o", context / "model", Path(__file__).with_name("model.c"))
+    (context / "Dockerfile").write_text("FROM scratch\nCOPY model /\n")
+    return context
+
+
+def python_model(context):
+    (context / "packages").mkdir(parents=True)
+    site = Path(sh(PYTHON, "-c", "import site; print(site.getsitepackages()[0])").strip())
+    for name in ("numpy", "numpy.libs", "onnxruntime"):
+        shutil.copytree(
+            site / name, context / "packages" / name, ignore=shutil.ignore_patterns("tests", "*.pyc")
+        )
+    sh(PYTHON, WORKLOADS / "replayed.py", "onnxruntime", context / "dense.onnx")
+    shutil.copy(Path(__file__).with_name("serve_onnx.py"), context)
+    (context / "Dockerfile").write_text(
+        "FROM localhost/base\nCOPY . /\nENV PYTHONPATH=/packages ORT_DISABLE_TELEMETRY=1\n"
+    )
+    return context
 
 
 def build_images(folder):
@@ -43,6 +67,10 @@ def build_images(folder):
         'FROM localhost/base\nUSER 65535\nENTRYPOINT ["sleep", "infinity"]\n'
     )
     images = {"docker.io/library/opwatch:0.1.0": context, "localhost/pause:1": folder / "pause"}
+    images |= {
+        "localhost/bare:1": bare_model(folder / "bare"),
+        "localhost/python-model:1": python_model(folder / "onnx"),
+    }
     for name, path in images.items():
         options = ["--pull-never", "--isolation", "chroot", "--network", "host", "--format", "docker"]
         sh(*podman, "build", *options, "--build-arg", "BASE=localhost/base", "--tag", name, path)

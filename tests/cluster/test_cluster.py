@@ -2,19 +2,19 @@ import json
 import os
 import re
 import signal
+import subprocess
+from contextlib import suppress
 
 import pytest
 import trustme
 
-from helm.generate import CHART
+from helm.generate import CHART, printed
 from tests.daemon.test_process import https_get
-from tests.kubernetes import WAYS, sh
+from tests.kubernetes import WAYS, own_deployment, sh
 from tests.prometheus import Prometheus
 from tests.support import DATA, NO_PROXY, Scrape, wait_for
 
 pytestmark = pytest.mark.cluster
-
-SMALL = "sidecar.cpu=100m,sidecar.settings.last_scrape_seconds=3"  # the node has two cores
 
 
 def pod(cluster, selector):
@@ -25,8 +25,8 @@ def release_pod(cluster, release):
     return pod(cluster, f"app.kubernetes.io/instance={release}")
 
 
-def logs(cluster, release):
-    return cluster.kubectl("logs", release_pod(cluster, release)["metadata"]["name"], "-c", "opwatch")
+def logs(cluster, release, container="opwatch"):
+    return cluster.kubectl("logs", release_pod(cluster, release)["metadata"]["name"], "-c", container)
 
 
 def scrape(pod):
@@ -37,6 +37,47 @@ def scrape(pod):
         return Scrape("")
 
 
+def scrape_job(cluster, monitor, endpoint):
+    wanted = {
+        f"label_{re.sub(r'[^a-z]', '_', name)}": value
+        for name, value in monitor["selector"]["matchLabels"].items()
+    }
+    wanted |= {"container_port_name": endpoint["port"]} if "port" in endpoint else {}
+    steps = [
+        {"action": "keep", "sourceLabels": [f"__meta_kubernetes_pod_{name}"], "regex": value}
+        for name, value in wanted.items()
+    ]
+    steps += [
+        {"sourceLabels": ["__meta_kubernetes_pod_name"], "targetLabel": "pod"},
+        *endpoint["relabelings"],
+    ]
+    return {
+        "job_name": f"podMonitor/{endpoint.get('port')}",
+        "kubernetes_sd_configs": [{"role": "pod", "kubeconfig_file": str(cluster.kubeconfig)}],
+        "relabel_configs": json.loads(
+            json.dumps(steps).replace("eLabels", "e_labels").replace("tLabel", "t_label")
+        ),
+    }
+
+
+def patched(cluster, folder, name, container, values):
+    """A user's own workload, with the chart's patch applied."""
+    workload = own_deployment(name)
+    workload["spec"]["template"]["spec"]["containers"][0] |= {"args": [], **container}
+    (folder / "patch.yaml").write_text(printed("patch", "--set", f"app.workload.name={name},{values}"))
+    command = ["patch", "--local", "-f", "-", "--patch-file", folder / "patch.yaml", "-o", "json"]
+    return json.loads(cluster.kubectl(*command, input=json.dumps(workload)))
+
+
+def signal_container(status, number):
+    container = status.get("containerID", "none").removeprefix("containerd://")
+    if task := re.search(
+        rf"{container}\s+([1-9]\d*)\s+RUNNING", sh("ctr", "--namespace", "k8s.io", "task", "list")
+    ):
+        with suppress(ProcessLookupError):
+            os.kill(int(task[1]), number)
+
+
 @pytest.fixture(scope="module")
 def prometheus(cluster, tmp_path_factory):
     """Configured from the chart's PodMonitor and PrometheusRule, as the operator would."""
@@ -44,29 +85,10 @@ def prometheus(cluster, tmp_path_factory):
     monitor, rules = (
         cluster.get(kind, "default-opwatch")["spec"] for kind in ("podmonitor", "prometheusrule")
     )
-    (endpoint,) = monitor["podMetricsEndpoints"]
-    wanted = {
-        f"label_{re.sub(r'[^a-z]', '_', name)}": value
-        for name, value in monitor["selector"]["matchLabels"].items()
-    }
-    steps = [
-        {"action": "keep", "sourceLabels": [f"__meta_kubernetes_pod_{name}"], "regex": value}
-        for name, value in {**wanted, "container_port_name": endpoint["port"]}.items()
-    ]
-    steps += [
-        {"sourceLabels": ["__meta_kubernetes_pod_name"], "targetLabel": "pod"},
-        *endpoint["relabelings"],
-    ]
-    job = {
-        "job_name": "podMonitor",
-        "kubernetes_sd_configs": [{"role": "pod", "kubeconfig_file": str(cluster.kubeconfig)}],
-        "relabel_configs": json.loads(
-            json.dumps(steps).replace("eLabels", "e_labels").replace("tLabel", "t_label")
-        ),
-    }
+    jobs = [scrape_job(cluster, monitor, endpoint) for endpoint in monitor["podMetricsEndpoints"]]
     folder = tmp_path_factory.mktemp("prometheus")
     with Prometheus(
-        folder, job, json.dumps(rules), program=os.environ["PROMETHEUS_WITH_KUBERNETES"]
+        folder, jobs, json.dumps(rules), program=os.environ["PROMETHEUS_WITH_KUBERNETES"]
     ) as server:
         yield server
 
@@ -79,39 +101,70 @@ def test_the_default_install_is_discovered_and_scraped(cluster, prometheus):
     example = release_pod(cluster, "default")
     assert series["metric"]["job"] == "opwatch"
     assert series["metric"]["revision"] == example["metadata"]["labels"]["pod-template-hash"]
-    assert example["status"]["qosClass"] == "Guaranteed"
-    assert "no model is running" in logs(cluster, "default")
+    assert prometheus.value("count(up)") == 1
+    assert "no model is running" in logs(cluster, "default", "replay")
     cluster.kubectl("delete", "deployment", "default-opwatch-example")
 
 
-def test_a_job_outwrites_its_volume_survives_a_kill_and_completes_with_exact_totals(cluster, prometheus):
-    """The same Job without reclaiming is evicted, which shows that the limit is real."""
-    values = (
-        "example.kind=Job,volume.sizeLimit=50Mi,example.args={healthy,--seconds=70,--lines-per-second=12000}"
+def test_a_bare_models_log_is_whole_while_its_sidecar_is_dead_for_three_volumes(
+    cluster, prometheus, tmp_path
+):
+    environment = {"spring.profiles.active": "prod", "LD_PRELOAD": "/opt/opwatch-relay/busybox"}
+    container = {
+        "image": "localhost/bare:1",
+        "env": [{"name": n, "value": v} for n, v in environment.items()],
+    }
+    template = patched(cluster, tmp_path, "bare", container, "app.command={/model},volume.sizeLimit=30Mi")[
+        "spec"
+    ]["template"]
+    template["spec"]["restartPolicy"], template["metadata"]["name"] = "Never", "bare"
+    cluster.kubectl("apply", "-f", "-", input=json.dumps({"apiVersion": "v1", "kind": "Pod", **template}))
+
+    def status():
+        return cluster.get("pod", "bare")["status"]
+
+    def own_log():
+        return subprocess.run(
+            ["kubectl", *cluster.options, "logs", "bare", "-c", "app"], capture_output=True
+        ).stdout
+
+    def last(name):
+        return prometheus.value(f'sum(last_over_time({name}{{pod="bare"}}[10m]))') or 0
+
+    wait_for(lambda: last("inference_op_executions_total") > 10_000, 90)
+    at_death, bytes_per_request = own_log().count(b"request"), 4000 * 148
+    while (own_log().count(b"request") - at_death) * bytes_per_request < 3 * 30 * 2**20:
+        signal_container(status()["initContainerStatuses"][1], signal.SIGKILL)
+    wait_for(lambda: last("opwatch_timings_dropped_total"), 120)
+    signal_container(status()["containerStatuses"][0], signal.SIGUSR1)
+    wait_for(lambda: status()["phase"] != "Running", 60)
+
+    assert (status()["phase"], status()["containerStatuses"][0]["restartCount"]) == ("Succeeded", 0)
+    requests = int((printed_log := own_log()).split()[-1])
+    lines = [b"request %d ... done \x1b[32m\xff\x1b[0m\n" % number for number in range(requests)]
+    assert printed_log == b"prod /opt/opwatch-relay/busybox\n%blast words after %d" % (
+        b"".join(lines),
+        requests,
     )
-    cluster.helm("install", "busy", CHART, "--set", values)
-    cluster.helm("install", "control", CHART, "--set", f"{values},{SMALL},sidecar.settings.reclaim=false")
-    wait_for(lambda: scrape(release_pod(cluster, "busy")).count > 100_000, 90)
-    status = release_pod(cluster, "busy")["status"]
-    container = status["initContainerStatuses"][0]["containerID"].removeprefix("containerd://")
-    os.kill(
-        int(re.search(rf"{container}\s+(\d+)", sh("ctr", "--namespace", "k8s.io", "task", "list"))[1]),
-        signal.SIGKILL,
+    assert last("inference_op_executions_total") + last("opwatch_timings_dropped_total") == 4000 * requests
+    assert prometheus.value('sum(resets(inference_op_executions_total{pod="bare"}[10m]))') == 0
+
+
+def test_a_python_model_is_probed_in_its_own_image_and_as_knative_would_run_it(cluster, prometheus, tmp_path):
+    values = "app.command={python3,/serve_onnx.py},probe.enabled=true,knative=true"
+    deployment = patched(cluster, tmp_path, "onnx-00001", {"image": "localhost/python-model:1"}, values)
+    deployment["spec"]["template"]["metadata"]["labels"]["serving.knative.dev/configuration"] = "onnx"
+    cluster.kubectl("apply", "-f", "-", input=json.dumps(deployment))
+    wait_for(
+        lambda: prometheus.query(
+            'inference_layer_self_seconds_total{workload="onnx", layer="/block.1/dense"}'
+        ),
+        90,
     )
-    wait_for(lambda: cluster.get("events", "--field-selector", "reason=Evicted")["items"], 90)
-    cluster.helm("uninstall", "control")
-    cluster.kubectl("wait", "--for=condition=Complete", "job/busy-opwatch-example", "--timeout=150s")
-    evicted = cluster.get("events", "--field-selector", "reason=Evicted")["items"]
-    assert {event["involvedObject"]["name"].partition("-")[0] for event in evicted} == {"control"}
-    assert release_pod(cluster, "busy")["status"]["initContainerStatuses"][0]["restartCount"] == 1
-    written = int(re.search(r"replayed (\d+) executions", logs(cluster, "busy"))[1])
-    last = 'sum(last_over_time(%s{workload="busy-opwatch-example"}[10m]))'
-    assert prometheus.value(last % "inference_op_executions_total") == written
-    assert prometheus.value(last % "opwatch_bytes_reclaimed_total") > 3 * 50 * 2**20
-    assert (
-        prometheus.value('sum(resets(inference_op_executions_total{workload="busy-opwatch-example"}[10m]))')
-        == 0
-    )
+    assert prometheus.value('inference_call_duration_seconds_count{workload="onnx", model_name="dense"}') > 3
+    assert wait_for(lambda: prometheus.value('inference_process_resident_bytes{workload="onnx"}')) > 3e7
+    assert cluster.kubectl("logs", "deployment/onnx-00001", "-c", "app") == "serving with /packages\n"
+    cluster.kubectl("delete", "deployment", "onnx-00001")
 
 
 def test_each_way_of_adding_the_sidecar_runs_without_a_token(cluster, tmp_path):
@@ -165,5 +218,5 @@ def test_a_plain_container_with_tls_a_pinned_baseline_process_memory_and_a_profi
     )
     assert compared / expected == pytest.approx(1.9, abs=0.15)
     assert (found.sum("opwatch_processes_matched"), found.sum("opwatch_reclaim_errors_total")) == (1, 0)
-    assert found.sum("inference_process_resident_bytes") > 5e6
+    assert found.sum("inference_process_resident_bytes", source="") > 5e6
     assert found.sum("inference_runs_total", runtime="onnxruntime") == 20

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 PYTHON = os.environ.get("RUNTIMES_PYTHON", sys.executable)
 WORKLOADS = Path(__file__).parent / "workloads"
 # Older than any machine that runs PyTorch, so that it is slower on all of them.
