@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import BinaryIO, Protocol
 
+from sidecar.formats.same_run import Fingerprint
 from sidecar.formats.sink import Sink
 from sidecar.model.records import Entry, Reason
 
@@ -62,9 +63,10 @@ class ProfileTooLarge(ProfileError):
 
 
 class ProfileReader(Protocol):
-    def __call__(self, file: BinaryIO, settled: bool) -> Iterator[Entry]:
+    def __call__(self, file: BinaryIO, settled: bool) -> Iterator[Entry | Fingerprint]:
         """Stream the entries of a whole file. If it raises ProfileError, all of them are dropped.
 
         `file` is seekable and already decompressed, so seeking may be slow. `settled` says that the
-        file has stopped changing, for formats that have no end marker.
+        file has stopped changing, for formats that have no end marker. A run that other files may
+        describe too has its Fingerprint before its entries.
         """

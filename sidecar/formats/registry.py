@@ -3,11 +3,13 @@
 import codecs
 import re
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from pkgutil import resolve_name
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from sidecar.formats.base import LineReader, ProfileReader
+from sidecar.model.records import Kernel
 
 HEAD_BYTES = 64 << 10  # traces of GPU models have some 25 kB before their first event
 GZIP_MAGIC = b"\x1f\x8b"
@@ -27,9 +29,22 @@ class ProfileFormat(NamedTuple):
     runtime: str
     reader: str
     head: re.Pattern[bytes]  # matches the start of the decompressed file
+    other_names: re.Pattern[str] | None = None  # of files that begin alike and hold something else
 
     def load(self) -> ProfileReader:
         reader: ProfileReader = resolve_name(f"sidecar.formats.{self.reader}")
+        return reader
+
+
+class LayerFormat(NamedTuple):
+    """A file without times, which says what the layers of the profiles beside it are."""
+
+    reader: str
+    suffix: str
+    head: re.Pattern[bytes]
+
+    def load(self) -> Callable[[BinaryIO], dict[str, Kernel]]:
+        reader: Callable[[BinaryIO], dict[str, Kernel]] = resolve_name(f"sidecar.formats.{self.reader}")
         return reader
 
 
@@ -39,11 +54,21 @@ MKL = TextFormat("mkl:MklReader", (b"MKL_VERBOSE ",), in_stdout=False)
 TEXT_FORMATS = (
     ONEDNN,
     MKL,
+    TextFormat("zendnn:ZendnnReader", (b"zendnn_primitive_",), in_stdout=False),
     TextFormat("notes:NoteReader", (b"opwatch_note ",), in_stdout=False),
     TextFormat("nd4j.samediff:SameDiffReader", (b'"categories":',)),
     TextFormat("nd4j.graph:GraphProfileReader", (b"Graph profile: ",)),
     TextFormat("nd4j.workspaces:WorkspaceReader", (b"Workspace statistics:", b"Workspace name: Allocated")),
     TextFormat("pplnn:PplnnReader", (b"----- OP statistics by", b"statistics -----", b"ppl.nn version")),
+    TextFormat("tensorrt:TrtexecReader", (b"=== Profile (", b"[I] TensorRT version: ")),
+    TextFormat(
+        "openvino:BenchmarkAppReader",
+        (b"-th infer request", b"[ INFO ] OpenVINO:", b"Start inference asynchronously, "),
+    ),
+    TextFormat(
+        "litert:LitertReader",
+        (b"= Run Order =", b"for Benchmark Initialization", b"Delegate internal:", b"Subgraph (index: "),
+    ),
     TextFormat(
         "benchdnn.perf_output:BenchdnnReader",
         (b"perf,", b"Output template: ", b"Template entries: ", b"__REPRO: ", b" mistrusted:"),
@@ -61,6 +86,19 @@ _KINETO_OBJECT = (
     # Keys that only Kineto's header has tell a trace before its events begin.
     rb'(?:.*?"(?:deviceProperties"\s*:\s*\[|distributedInfo"\s*:\s*\{|baseTimeNanoseconds"\s*:)'
     rb'|(?=.*?"traceEvents"\s*:\s*\[).*?(?:"schemaVersion"|%b))' % _KINETO_EVENT
+)
+_CSV_START = rb"(?:\xef\xbb\xbf)?\s*+"
+# A file that begins with anything but nsys's own words may be someone's log, which must not be deleted.
+_NSYS_START = rb'(?:(?:Generating SQLite|Processing \[|NOTICE: Existing SQLite)(?s:.*?)\n)?"?'
+_NSYS_HEADER = (
+    rb'(?:Time ?\(%\)"?,"?Total Time [^,]+,"?Instances"?,.{0,200}(?:StdDev [^,]+|BlockXYZ"?),"?Name"?\s*\n'
+    rb'|Start ?\([^,]+,"?Duration[^,]+,"?CorrId"?,"?GrdX\b)'
+)
+# The statistics of API calls, copies and markers have the very header of those of kernels.
+_ROCPROF_HEADER = (
+    rb'"?(?:Kind"?,"?Agent_Id\b.{0,200}\bKernel_Name\b'
+    rb'|Name"?,"?Calls"?,"?TotalDurationNs"?,"?AverageNs"?,"?Percentage"?,"?MinNs.*\n\s*+"?+'
+    rb'(?!(?:_*hip[A-Z]\w*|hsa_\w+|nccl[A-Z][A-Za-z]*|[A-Z]+_[A-Z_]+)"?,).)'
 )
 
 PROFILE_FORMATS = (
@@ -83,7 +121,56 @@ PROFILE_FORMATS = (
             rb"(?s)\n%b(?:\x08%b)?\x12.(?:/host:|/device:|Task Environment|#Chip)" % (_VARINT, _VARINT)
         ),
     ),
+    ProfileFormat(
+        "tensorrt",
+        "tensorrt:read_profile",
+        re.compile(_JSON_START + rb'\[\s*\{\s*"count"\s*:\s*\d+\s*\}\s*,\s*\{(?=.*?"timeMs").*?"averageMs"'),
+    ),
+    ProfileFormat(
+        "tensorrt",
+        "tensorrt:read_times",
+        re.compile(_JSON_START + rb'\[\s*\{(?=[^}]*"startComputeMs")[^}]*"computeMs"'),
+    ),
+    ProfileFormat(
+        "openvino", "openvino:read_csv", re.compile(_CSV_START + rb'"?layerName"?[;,\t]"?execStatus\b')
+    ),
+    ProfileFormat(
+        "openvino",
+        "openvino:read_json",
+        re.compile(
+            _JSON_START + rb'\{[^{\[]{0,200}"(?:detailed|avg)_performance"\s*:[\s\[]*\{.*?"exec_type"'
+        ),
+    ),
+    # A model's own XML file begins alike, but has no times.
+    ProfileFormat(
+        "openvino",
+        "openvino:read_graph",
+        re.compile(_JSON_START + rb'(?:<\?xml[^>]*>\s*)?<net\b[^>]*>\s*<layers>.*?\sexecTimeMcs="'),
+    ),
+    ProfileFormat("nsys", "nsys:read", re.compile(_CSV_START + _NSYS_START + _NSYS_HEADER)),
+    ProfileFormat(
+        "rocprof",
+        "rocprof:read",
+        re.compile(_CSV_START + _ROCPROF_HEADER),
+        other_names=re.compile(r"(?:^|[/_])(?:api|hip|hsa|marker|domain|copy|memory|allocation)_stats\.csv"),
+    ),
 )
+LAYER_FORMATS = {
+    "tensorrt": LayerFormat(
+        "tensorrt:read_layers", ".json", re.compile(_JSON_START + rb'\{\s*"(?:Layers|Bindings)"\s*:\s*\[')
+    )
+}
+# Words that show what a file was meant to be, and what to do about it. The first match counts.
+_ALONE = "give the file as the tool wrote it, with its own separators and no other text in it"
+_NEAR_MISSES = {
+    rb"Total Time \(\w+\) +Instances|CorrId +GrdX": "it is a table of nsys in columns; add --format csv",
+    rb'\A\W*Name"?,"?Calls"?,"?TotalDurationNs': "it is not the kernel_stats.csv of rocprofv3",
+    rb"\A\W*Time \(%\),Total Time": "it is a report of nsys, but not cuda_gpu_kern_sum or cuda_gpu_trace",
+    rb"Total Time \(\w+\)\W{1,3}Instances|CorrId\W{1,3}GrdX": f"it holds a table of nsys; {_ALONE}",
+    rb"Calls\W{1,3}TotalDurationNs|Kernel_Name\W{1,3}Correlation": f"it holds a table of rocprof; {_ALONE}",
+    rb'layerName\W{1,3}execStatus|execTimeMcs=|"exec_type"': f"it holds OpenVINO's counters; {_ALONE}",
+    rb'"averageMs"|"startComputeMs"': f"it holds JSON of trtexec; {_ALONE}",
+}
 
 _PROFILE_NAME = re.compile(r"(\.xplane\.pb(\.gz)?|\.json\.gz|\.pt\.trace\.json)$")
 # Archives are rotated logs that were counted under their first name.
@@ -104,10 +191,15 @@ def report_markers() -> list[bytes]:
     return [marker for format in TEXT_FORMATS if format.in_stdout for marker in format.markers]
 
 
-def profile_format(head: bytes) -> ProfileFormat | None:
+def profile_format(head: bytes, name: str = "") -> ProfileFormat | None:
     """The format of a whole-file profile, plain or gzipped, from its first HEAD_BYTES."""
     head = unpacked_head(head)
-    return next((format for format in PROFILE_FORMATS if format.head.match(head)), None)
+    format = next((format for format in PROFILE_FORMATS if format.head.match(head)), None)
+    return None if format and format.other_names and format.other_names.search(name) else format
+
+
+def is_layer_file(head: bytes) -> bool:
+    return any(format.head.match(head) for format in LAYER_FORMATS.values())
 
 
 def is_named_as_profile(name: str, head: bytes) -> bool:
@@ -144,7 +236,9 @@ def why_unread(head: bytes) -> str:
         return "its lines end in CR alone; convert them with tr '\\r' '\\n'"
     if b'"traceEvents"' in text:
         return "it is a Chrome trace, but not one of PyTorch or ONNX Runtime"
-    return ""
+    if is_layer_file(head):
+        return "it lists an engine's layers without times, and is used when their profile lies beside it"
+    return next((cause for words, cause in _NEAR_MISSES.items() if re.search(words, text)), "")
 
 
 def unpacked_head(head: bytes) -> bytes:

@@ -1,10 +1,14 @@
-"""Opens a whole-file profile within limits, and gives it an identity."""
+"""Opens and reads a whole-file profile within limits, and gives it an identity."""
 
+import codecs
 import gzip
 import hashlib
 import os
 import zlib
-from typing import BinaryIO, cast
+from collections.abc import Iterator
+from typing import BinaryIO, TypeVar, cast
+
+import msgspec
 
 from sidecar.formats.base import ProfileCutOff, ProfileError, ProfileTooLarge
 from sidecar.formats.registry import GZIP_MAGIC
@@ -12,6 +16,10 @@ from sidecar.formats.registry import GZIP_MAGIC
 # Real traces shrink 10 to 40 times.
 MAX_GZIP_RATIO = 200
 RATIO_FREE_BYTES = 16 << 20
+MAX_SMALL_BYTES = 24 << 20  # of a file that has a record for each node, and not for each execution
+MAX_ROW_BYTES = 1 << 20
+
+T = TypeVar("T")
 
 
 def open_profile(file: BinaryIO, max_bytes: int) -> tuple[BinaryIO, str]:
@@ -36,3 +44,26 @@ def open_profile(file: BinaryIO, max_bytes: int) -> tuple[BinaryIO, str]:
         raise ProfileError(f"damaged gzip stream: {error}") from None
     content.seek(0)
     return content, digest.hexdigest()[:24]
+
+
+def read_small(file: BinaryIO) -> bytes:
+    content = file.read(MAX_SMALL_BYTES + 1)
+    if len(content) > MAX_SMALL_BYTES:
+        raise ProfileTooLarge(f"larger than {MAX_SMALL_BYTES} bytes, the limit for this kind of file")
+    return content.removeprefix(codecs.BOM_UTF8)
+
+
+def decode_json(content: bytes, type: type[T]) -> T:
+    try:
+        return msgspec.json.decode(content, type=type)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        if "truncated" in str(error):
+            raise ProfileCutOff("the JSON ends early") from None
+        raise ProfileError(str(error)) from None
+
+
+def text_lines(file: BinaryIO) -> Iterator[str]:
+    while line := file.readline(MAX_ROW_BYTES):
+        if len(line) == MAX_ROW_BYTES:
+            raise ProfileTooLarge(f"a line is longer than {MAX_ROW_BYTES} bytes")
+        yield line.removeprefix(codecs.BOM_UTF8).decode(errors="replace")

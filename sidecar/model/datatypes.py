@@ -3,6 +3,8 @@
 Short names are part of `kernel` labels, so `s32` and `int32` both stay as their runtimes print them.
 """
 
+from collections.abc import Iterable
+
 ELEMENT_BYTES = {
     "c128": 16.0,
     **dict.fromkeys(("f64", "s64", "u64", "int64", "c64"), 8.0),
@@ -34,12 +36,25 @@ _SHORT_NAMES = {
     "short int": "int16",
     "signed char": "int8",
     "unsigned char": "uint8",
+    # OpenVINO and TensorRT, in capitals.
+    **{f"FP{bits}": f"f{bits}" for bits in (4, 8, 16, 32, 64)},
+    **{f"{name}{bits}": f"s{bits}" for name in ("I", "INT") for bits in (4, 8, 16, 32, 64)},
+    **{f"{name}{bits}": f"u{bits}" for name in ("U", "UINT") for bits in (4, 8, 16, 32, 64)},
+    "FLOAT": "f32",
+    "HALF": "f16",
+    "BF16": "bf16",
+    "BOOL": "boolean",
 }
 
 
 def short_name(type: str) -> str:
     """A type that has no short name keeps the one that it was printed with."""
     return _SHORT_NAMES.get(type, type)
+
+
+def tensor_text(type: str, dimensions: Iterable[int | str]) -> str:
+    """A tensor as a shape holds it: `f32[1x3x224x224]`."""
+    return f"{type}[{'x'.join(map(str, dimensions))}]"
 
 
 def element_bytes(type: str) -> float:

@@ -18,6 +18,7 @@ import msgspec
 from sidecar.errors import UserError, printable
 from sidecar.formats import registry
 from sidecar.formats.base import ProfileError
+from sidecar.formats.same_run import Fingerprint
 from sidecar.formats.whole_file import open_profile
 from sidecar.inputs import discovery, tail
 from sidecar.inputs.envelopes import MAX_LINE_BYTES
@@ -36,7 +37,7 @@ PROGRESS_FROM_BYTES = 20 << 20
 # Nothing is scraped here, so the caps only guard memory.
 LIMITS = Limits(max_samples=2_000_000, tracked_kernels=200_000)
 
-_decode_entry = msgspec.msgpack.Decoder(Entry).decode
+_decode_entry = msgspec.msgpack.Decoder(Entry | Fingerprint).decode
 _HOLE = bytes(1024)
 # MKL prints its time before other fields. Any other line that ends in a number may end in half of one.
 _MAY_BE_CUT = re.compile(rb"(?!.*MKL_VERBOSE .*\) \S+s ).*[\d.,e+-]")
@@ -53,6 +54,7 @@ def load(
     store = Store(limits)
     reading, logs = Reading(store), expand(patterns)
     unread: list[str] = []
+    layer_files: list[str] = []  # they give nothing by themselves, which matters only if nothing else does
     for parts in logs:
         text, file = TextState(), None
         for path in parts:  # a report, a split line and running totals go on in a log's next part
@@ -61,8 +63,9 @@ def load(
             file = TrackedFile(SOURCE, os.fsencode(path), (0, 0), text=text)
             try:
                 with nullcontext(opened_first) if opened_first else opened(path) as content:
+                    notes = layer_files if registry.is_layer_file(content.peek()) else unread
                     if cause := _read(file, content, reading):
-                        unread.append(f"{path}: {cause}")
+                        notes.append(f"{path}: {cause}")
             except (ProfileError, UserError) as error:
                 message = str(error) if isinstance(error, UserError) else f"{path}: {error}"
                 if path in patterns and (len(logs) == 1 or isinstance(error, UserError)):
@@ -70,13 +73,12 @@ def load(
                 warn(f"left out {message}")
         if file:
             reading.finish(file)
-    reading.drain()
+    reading.settle()
     _warn_of_losses(store)
     if not store.ops.totals and not reading.digests and not any(map(_is_runtime_figure, store.figures)):
         cause = "no op timings of a runtime that opwatch knows. docs/runtimes.md says how to switch them on"
-        raise UserError(
-            f"nothing recognisable in {unread[0] if unread else ', '.join(patterns) + ': ' + cause}"
-        )
+        first, *_ = [*unread, *layer_files, f"{', '.join(patterns)}: {cause}"]
+        raise UserError(f"nothing recognisable in {first}")
     for message in unread[:MAX_WARNINGS]:
         warn(f"left out {message}")
     return store
@@ -149,7 +151,7 @@ def expand(patterns: Sequence[str]) -> list[list[str]]:
 def _read(file: TrackedFile, content: io.BufferedReader, reading: Reading) -> str:
     """Return why the file gave nothing, if that is known."""
     head = content.peek(registry.HEAD_BYTES)
-    if format := registry.profile_format(head):
+    if format := registry.profile_format(head, file.name):
         with tempfile.SpooledTemporaryFile(8 << 20) as copy:
             if not content.seekable():
                 shutil.copyfileobj(content, copy)

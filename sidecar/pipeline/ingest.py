@@ -91,9 +91,9 @@ class Ingest:
         return file.text.known_lines >= OURS_FROM_LINES or bool(named)
 
     def classify(self, name: str, head: bytes) -> Kind:
-        if registry.profile_format(head) or registry.is_named_as_profile(name, head):
+        if registry.profile_format(head, name) or registry.is_named_as_profile(name, head):
             return "profile"
-        return "ignored" if registry.is_archive(head) else "text"
+        return "ignored" if registry.is_archive(head) or registry.is_layer_file(head) else "text"
 
     def needs(self, file: TrackedFile) -> bool:
         return file in self.pickup or bool(self.passthrough and file in self.passthrough)

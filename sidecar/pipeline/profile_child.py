@@ -17,6 +17,7 @@ import msgspec
 from sidecar import tuning
 from sidecar.formats.base import ProfileCutOff, ProfileError, ProfileTooLarge
 from sidecar.formats.registry import HEAD_BYTES, profile_format
+from sidecar.formats.same_run import Fingerprint
 from sidecar.formats.whole_file import open_profile
 from sidecar.model.records import REFUSAL_EXIT_CODES, Entry
 
@@ -32,9 +33,10 @@ def command(max_bytes: int, memory_bytes: int) -> list[str]:
     return [sys.executable, "-P", "-m", "sidecar.pipeline.profile_child", str(max_bytes), str(memory_bytes)]
 
 
-def decode(output: bytes) -> tuple[Header, Iterator[Entry]]:
+def decode(output: bytes) -> tuple[Header, Iterator[Entry | Fingerprint]]:
     lines = gzip.GzipFile(fileobj=io.BytesIO(output))
-    return msgspec.json.decode(lines.readline(), type=Header), map(msgspec.json.Decoder(Entry).decode, lines)
+    header = msgspec.json.decode(lines.readline(), type=Header)
+    return header, map(msgspec.json.Decoder(Entry | Fingerprint).decode, lines)
 
 
 def _convert(max_bytes: int, settled: bool) -> bytes:

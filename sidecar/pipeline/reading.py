@@ -1,15 +1,22 @@
 """Takes blocks of text and whole profiles through their formats into a store, for every command."""
 
+import heapq
+import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import groupby
 from typing import TYPE_CHECKING, cast
 
+from sidecar.formats import registry
+from sidecar.formats.base import ProfileError
+from sidecar.formats.same_run import SAVED_PREFIX, Detail, Fingerprint, KnownRun, KnownRuns, Output, RunReport
 from sidecar.formats.sink import MAX_CACHE_BYTES, Sink
 from sidecar.formats.text import TextReader
 from sidecar.inputs.envelopes import Partials, Unwrapper
 from sidecar.inputs.tracked import TrackedFile
-from sidecar.model.records import Entry, Record, Report
+from sidecar.model.records import Entry, Kernel, Means, Record, Report
 from sidecar.store.totals import Store
 
 if TYPE_CHECKING:
@@ -19,17 +26,33 @@ MAX_PROFILE_DIGESTS = 2048
 MAX_READERS = 64
 MAX_HELD_BYTES = 4 << 20  # of files that have no reader; the rest is read from disk again if they grow
 OURS_FROM_LINES = 10  # a file with fewer known lines may only be quoting one
+# Runs wait for an output that tells more about them.
+MAX_WAITING_RUNS = 256
+MAX_WAITING_ENTRIES = 10_000
+MAX_SAVES_WAITED = 30
+MAX_LAYER_FILE_CANDIDATES = 32
+
+_WORD = re.compile(r"[^\W_]+")
 
 
 class Reading:
     def __init__(self, store: Store, digests: Iterable[str] = (), rounds: "Rounds | None" = None) -> None:
         """Without `rounds`, the store keeps one profile of everything."""
         self._rounds = rounds
-        self.digests = dict.fromkeys(digests)
+        saved = list(digests)
+        self._digests = dict.fromkeys(text for text in saved if not text.startswith(SAVED_PREFIX))
+        self._runs = KnownRuns(text for text in saved if text.startswith(SAVED_PREFIX))
+        self._waiting = {run: len(run.waiting.entries) for run in self._runs if run.waiting}
+        self._coming: set[TrackedFile] = set()  # profiles that have been found and not yet read
         self._store = store
         self._sinks: dict[str, Sink] = defaultdict(Sink)
         self._readers: dict[TrackedFile, TextReader] = {}  # least recently used first
         self._holding: dict[TrackedFile, int] = {}
+
+    @property
+    def digests(self) -> list[str]:
+        """What identifies the profiles and runs that have been read, for a later Reading."""
+        return [*self._digests, *self._runs.saved()]
 
     def add_lines(self, file: TrackedFile, block: bytes) -> list[bytes]:
         """Count a block of whole lines, and return the text that belongs to no format."""
@@ -37,31 +60,32 @@ class Reading:
         unwrapper = Unwrapper(text.partials)
         lines, reader = unwrapper.lines(block), self._reader(file)
         rejected = reader.out.rejected_so_far
-        rest = self._read_in_rounds(source, reader, lines)
+        rest = self._read_in_rounds(file, reader, lines)
         matched = max(0, len(lines) - b"".join(rest).count(b"\n"))
         count("opwatch_lines_read", source, by=len(lines))
         count("opwatch_lines_matched", source, by=matched)
         count("opwatch_rejected", source, "line_too_long", by=unwrapper.overlong_lines)
         if text.known_lines < OURS_FROM_LINES:
             text.known_lines += max(0, matched - (reader.out.rejected_so_far - rejected))
-        self._add(source, reader.out.collect(len(block)))
+        self._add(source, reader.out.collect(len(block)), file.path)
         if sum(sink.cache_bytes for sink in self._sinks.values()) > MAX_CACHE_BYTES:
             self.drain()
             for sink in self._sinks.values():
                 sink.forget()
         return rest
 
-    def add_profile(self, file: TrackedFile, runtime: str, digest: str, records: Iterable[Entry]) -> bool:
-        """False for a copy of a profile that was counted before."""
+    def add_profile(
+        self, file: TrackedFile, runtime: str, digest: str, records: Iterable[Entry | Fingerprint]
+    ) -> bool:
+        """False for a copy of a profile that was counted before, and for another output of a counted run."""
         counted_before, file.digest = file.digest, f"{file.source}/{digest}"
-        if file.digest == counted_before or file.digest in self.digests:
+        is_copy = file.digest == counted_before or file.digest in self._digests
+        if is_copy or not self._add_profile_records(file, runtime, records):
             self._store.count("opwatch_profiles_duplicate", file.source)
             return False
-        self.drain()  # lines read earlier are no part of this report
-        self._add_report(file.source, runtime, records)
-        self.digests[file.digest] = None
-        if len(self.digests) > MAX_PROFILE_DIGESTS:
-            del self.digests[next(iter(self.digests))]
+        self._digests[file.digest] = None
+        if len(self._digests) > MAX_PROFILE_DIGESTS:
+            del self._digests[next(iter(self._digests))]
         self._store.count("opwatch_profiles_read", file.source)
         self._store.count("opwatch_bytes_read", file.source, by=file.size)
         return True
@@ -84,13 +108,19 @@ class Reading:
     def finish(self, file: TrackedFile) -> None:
         """The file has ended: count what was left unfinished."""
         if file in self._readers or file.text.held:
-            self._reader(file).finish()
+            reader = self._reader(file)
+            reader.finish()
+            self._add(file.source, reader.out.collect(0), file.path)
         if pieces := sum(map(bool, file.text.partials.pieces.values())):
             self._store.count("opwatch_rejected", file.source, "torn_line", by=pieces)
         self.discard(file)
+        self._coming.discard(file)
         file.text.partials.pieces = {}
 
     def discard(self, file: TrackedFile) -> None:
+        """Forget the file's text, as when it turns out to be a profile."""
+        if file.kind == "profile":
+            self._coming.add(file)
         self._readers.pop(file, None)
         self._holding.pop(file, None)
         file.text.held = []
@@ -102,12 +132,14 @@ class Reading:
     def settle(self) -> None:
         """Bring the store and each file's `text` up to what has been read."""
         self.drain()
+        self._count_waiting_runs()
         for file, reader in self._readers.items():
             file.text.held = reader.held()
 
-    def _read_in_rounds(self, source: str, reader: TextReader, lines: list[bytes]) -> list[bytes]:
+    def _read_in_rounds(self, file: TrackedFile, reader: TextReader, lines: list[bytes]) -> list[bytes]:
         if self._rounds is None:
             return reader.read(lines)
+        source = file.source
         watch, rest, start = self._rounds.watches[source], [], 0
         while start < len(lines):
             part = (
@@ -117,17 +149,74 @@ class Reading:
             watch.count_lines(len(part))
             start += len(part)
             if watch.lines_left <= 0:
-                self._add(source, reader.out.drain())
+                self._add(source, reader.out.drain(), file.path)
                 self._rounds.end(source)
         return rest
 
-    def _add(self, source: str, records: Iterable[Record]) -> None:
-        for is_report, group in groupby(records, lambda record: type(record) is Report):
-            if is_report:
+    def _add(self, source: str, records: Iterable[Record], path: bytes = b"") -> None:
+        for kind, group in groupby(records, lambda record: isinstance(record, Report) and type(record)):
+            if kind is RunReport:
+                for run in cast(Iterable[RunReport], group):
+                    self._add_run(source, path, run.fingerprint, run.entries, in_log=True)
+            elif kind is Report:
                 for report in cast(Iterable[Report], group):
                     self._add_report(source, report.runtime, report.entries)
             else:
                 self._store.add(source, cast(Iterable[Entry], group))
+
+    def _add_profile_records(
+        self, file: TrackedFile, runtime: str, records: Iterable[Entry | Fingerprint]
+    ) -> bool:
+        """False if the profile holds runs, and all of them are known."""
+        self.drain()  # lines read earlier are no part of this report
+        fingerprint, news = None, []
+        for is_fingerprint, group in groupby(records, lambda record: type(record) is Fingerprint):
+            if is_fingerprint:
+                *_, fingerprint = cast(Iterable[Fingerprint], group)
+                continue
+            entries = cast(Iterable[Entry], group)
+            if fingerprint:
+                news.append(self._add_run(file.source, file.path, fingerprint, entries, in_log=False))
+            else:
+                self._add_report(file.source, runtime, entries)
+        return not news or any(news)
+
+    def _add_run(
+        self, source: str, path: bytes, fingerprint: Fingerprint, entries: Iterable[Entry], in_log: bool
+    ) -> bool:
+        """A run waits for an output that tells more, until `settle`. False if this one is not needed."""
+        run, earlier = self._runs.note(source, fingerprint, in_log)
+        rivals = [output for output in map(self._stop_waiting, earlier) if output]
+        if len(rivals) < len(earlier):
+            return False
+        if fingerprint.detail is Detail.COMPLETE:
+            self._add_report(source, fingerprint.runtime, entries)
+            return True
+        output = Output(path, fingerprint, list(entries))
+        best = max([*rivals, output], key=lambda one: (one.fingerprint.detail, len(one.fingerprint.times)))
+        run.waiting, self._waiting[run] = best, len(best.entries)
+        while len(self._waiting) > MAX_WAITING_RUNS or sum(self._waiting.values()) > MAX_WAITING_ENTRIES:
+            self._count_run(next(iter(self._waiting)))
+        return best is output
+
+    def _stop_waiting(self, run: KnownRun) -> Output | None:
+        self._waiting.pop(run, None)
+        output, run.waiting = run.waiting, None
+        return output
+
+    def _count_run(self, run: KnownRun) -> None:
+        if output := self._stop_waiting(run):
+            self._add_report(run.source, output.fingerprint.runtime, _with_layer_facts(output))
+
+    def _count_waiting_runs(self) -> None:
+        """While profiles of its source are still to be read, a run waits on, and is saved with `digests`."""
+        self._coming = {file for file in self._coming if file.kind == "profile" and not file.examined}
+        busy_sources = {file.source for file in self._coming}
+        for run in list(self._waiting):
+            if run.waiting and run.source in busy_sources and run.waiting.saves_waited < MAX_SAVES_WAITED:
+                run.waiting.saves_waited += 1
+            else:
+                self._count_run(run)
 
     def _add_report(self, source: str, runtime: str, entries: Iterable[Entry]) -> None:
         """A report is a round of its own."""
@@ -147,3 +236,49 @@ class Reading:
                 self.pause(next(iter(self._readers)))
         self._readers[file] = reader
         return reader
+
+
+def _with_layer_facts(output: Output) -> list[Entry]:
+    layers = [entry.kernel.layer for entry in output.entries if isinstance(entry, Means)]
+    format = registry.LAYER_FORMATS.get(output.fingerprint.runtime)
+    if not (format and (kernels := _kernels_beside(os.fsdecode(output.path), layers, format))):
+        return output.entries
+    return [
+        Means(kernels[entry.kernel.layer], entry.count, entry.seconds) if isinstance(entry, Means) else entry
+        for entry in output.entries
+    ]
+
+
+def _kernels_beside(path: str, layers: list[str], format: registry.LayerFormat) -> dict[str, Kernel]:
+    """From a layer file in the same folder that has all of the layers.
+
+    Engines of one model share layer names, so the file that is named most like `path` is taken. If two are
+    named equally well and disagree, neither is.
+    """
+    folder, name = os.path.split(path)
+    try:
+        others = [other for other in os.listdir(folder or ".") if other.endswith(format.suffix)]
+    except OSError:
+        return {}
+    words = set(_WORD.findall(name))
+    likeness = {other: len(words.intersection(_WORD.findall(other))) for other in others if path != "-"}
+    candidates = heapq.nlargest(MAX_LAYER_FILE_CANDIDATES, likeness, key=likeness.__getitem__)
+    for _, equals in groupby(candidates, likeness.__getitem__):
+        chosen: dict[str, Kernel] = {}
+        for other in equals:
+            kernels = _read_layer_file(os.path.join(folder, other), format)
+            if all(layer in kernels for layer in layers):
+                if chosen and chosen != kernels:
+                    return {}
+                chosen = kernels
+        if chosen:
+            return chosen
+    return {}
+
+
+def _read_layer_file(path: str, format: registry.LayerFormat) -> dict[str, Kernel]:
+    if os.path.isfile(path):  # opening a pipe would block
+        with suppress(OSError, ProfileError), open(path, "rb") as file:
+            if format.head.match(file.peek()):
+                return format.load()(file)
+    return {}

@@ -1,4 +1,4 @@
-"""Tells the timing lines of oneDNN, MKL and SameDiff from the application's output, without parsing them.
+"""Tells the timing lines of oneDNN, ZenDNN, MKL and SameDiff from the application's output, unparsed.
 
 In doubt, text is the application's: a timing line in its log is a nuisance, and a lost log line is a fault.
 """
@@ -15,6 +15,7 @@ _MARKERS = (
     b"dnnl_verbose,",
     b"mkldnn_verbose,",
     b"MKL_VERBOSE ",
+    b"[PROF:",
 )
 # What may stand between a marker and the operation: a format version, a timestamp and a component.
 _ONEDNN = (
@@ -23,19 +24,22 @@ _ONEDNN = (
 )
 _TIMED = rb"(?:exec|create|compile)(?::\w*(?:hit|miss|blob))?+,"
 _ROUTINE = rb"MKL_VERBOSE [\w:\[\]<>]++\("
+_ZENDNN = rb"\[PROF:\w\]\[[\d.]++\] zendnn_primitive_(?:execute|create),"
 _TIMING = b"|".join(
     (
         rb"%b(?:%b.*,\d[\d.e+-]*+\r?|info,.*+)\n" % (_ONEDNN, _TIMED),
         rb"%b.*\) \w.*+\n|MKL_VERBOSE (?:oneMKL|Intel\(R\) MKL) \d.*+\n" % _ROUTINE,
         rb'\[?\{"name":"[^"\n]*+","categories":\["Op"\],"ph":"X",.*\},?\r?\n',
+        rb"%b.*,ms\r?\n" % _ZENDNN,
     )
 )
 
 _TIMING_LINES = re.compile(rb"(?:%b)++" % _TIMING)
-_TIMING_START = re.compile(rb"%b(?:%b|info,)|%b" % (_ONEDNN, _TIMED, _ROUTINE))
-_ANY_MARKER = re.compile(rb"_verbose,|MKL_VERBOSE |\"categories\":")
+_TIMING_START = re.compile(rb"%b(?:%b|info,)|%b|%b" % (_ONEDNN, _TIMED, _ROUTINE, _ZENDNN))
+_ANY_MARKER = re.compile(rb"_(?:verbose,|primitive_)|MKL_VERBOSE |\"categories\":")
 _PART_OF_MARKER = re.compile(
-    rb"(?:%b)\Z" % b"|".join(marker[:size] for marker in _MARKERS for size in range(1, len(marker)))
+    rb"(?:%b)\Z"
+    % b"|".join(re.escape(marker[:size]) for marker in _MARKERS for size in range(1, len(marker)))
 )
 # How a logger's or launcher's prefix ends, as in `[rank0]:` or after a timestamp, and how a quotation starts.
 _PREFIX_END = re.compile(rb"""(?:[]):|="'-]|\dZ|std(?:out|err) F) *\Z""")
