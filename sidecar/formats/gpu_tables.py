@@ -19,7 +19,7 @@ BATCH_LAUNCHES = 10_000
 MAX_NANOSECONDS = MAX_EXECUTION_SECONDS * 1e9
 
 Cells = Sequence[str]
-_NUMBER = re.compile(r"\s*(\d{1,20}(?:\.(\d{0,20}))?(?:[eE][-+]?\d{1,2})?)\s*", re.ASCII)
+_NUMBER = re.compile(r"\s*(\d{1,20}(?:\.\d{0,20})?(?:[eE][-+]?\d{1,2})?)\s*", re.ASCII)
 
 
 class Unfit(ValueError):
@@ -27,6 +27,8 @@ class Unfit(ValueError):
 
 
 def number(cell: str) -> float:
+    if cell.isdecimal():
+        return float(cell)
     if not (match := _NUMBER.fullmatch(cell)):
         raise Unfit
     return float(match[1])
@@ -161,5 +163,7 @@ def read_tables(
 def _whole_lines(file: BinaryIO) -> Iterator[str]:
     for line in text_lines(file):
         if not line.endswith("\n") and line.strip():
-            raise ProfileCutOff("its last line has no newline, so the table may be cut short")
+            raise ProfileCutOff(
+                "its last line has no newline, so it may be cut short; add one if it is whole"
+            )
         yield line

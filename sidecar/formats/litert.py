@@ -29,7 +29,10 @@ _AFTER_SHARE = re.compile(rb"%,?\s++\S{1,20}%,?\s++\S{1,20}\s++(\d{1,12}),?\s++(
 _TIMINGS = re.compile(rb"Timings \(microseconds\): count=(\d{1,12})\b.{0,200}")
 _MEAN_RUN = re.compile(rb" (?:avg|curr)=([\d.e+]+)")
 _END = re.compile(rb"\b(\d{1,9}) nodes observed")
-_OTHER_LINE = re.compile(rb"%,?\s|[Nn]ode type|Number of nodes executed|Memory \(bytes\)|Avg\(us\)|Delegate/")
+_OTHER_LINE = re.compile(
+    rb"%,?\s++[\d.]++%|\[[Nn]ode type\]|node type, |Number of nodes executed: |Memory \(bytes\): count="
+    rb"|Avg\(us\) |Delegate/"
+)
 _COLUMN_GAP = re.compile(rb"\t|  ")
 
 

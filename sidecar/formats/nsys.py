@@ -73,7 +73,7 @@ class _Trace(Layout):
             self._copies.add_launch(self._copy(cells), self._copies.nanoseconds(duration), self._copy_shape)
 
     def _copy_shape(self, cells: Cells) -> str:
-        return tensor_text("u8", [round(number(cells[0]) * self._unit_bytes)]) if cells[0] else ""
+        return tensor_text("u8", [f"{number(cells[0]) * self._unit_bytes:.0f}"]) if cells[0] else ""
 
 
 def _layout_of(cells: Cells) -> Layout | None:

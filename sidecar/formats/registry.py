@@ -13,6 +13,7 @@ from sidecar.model.records import Kernel
 
 HEAD_BYTES = 64 << 10  # traces of GPU models have some 25 kB before their first event
 GZIP_MAGIC = b"\x1f\x8b"
+CR_ALONE = "its lines end in CR alone; convert them with tr '\\r' '\\n'"
 
 
 class TextFormat(NamedTuple):
@@ -91,8 +92,8 @@ _CSV_START = rb"(?:\xef\xbb\xbf)?\s*+"
 # A file that begins with anything but nsys's own words may be someone's log, which must not be deleted.
 _NSYS_START = rb'(?:(?:Generating SQLite|Processing \[|NOTICE: Existing SQLite)(?s:.*?)\n)?"?'
 _NSYS_HEADER = (
-    rb'(?:Time ?\(%\)"?,"?Total Time [^,]+,"?Instances"?,.{0,200}(?:StdDev [^,]+|BlockXYZ"?),"?Name"?\s*\n'
-    rb'|Start ?\([^,]+,"?Duration[^,]+,"?CorrId"?,"?GrdX\b)'
+    rb'(?:Time ?\(%\)"?,"?Total Time [^,]{1,9},"?Instances"?,.{0,200}(?:StdDev [^,]{1,9}|BlockXYZ"?),"?Name"?\s*\n'
+    rb'|Start ?\([^,]{1,9},"?Duration[^,]{1,9},"?CorrId"?,"?GrdX\b)'
 )
 # The statistics of API calls, copies and markers have the very header of those of kernels.
 _ROCPROF_HEADER = (
@@ -161,15 +162,17 @@ LAYER_FORMATS = {
     )
 }
 # Words that show what a file was meant to be, and what to do about it. The first match counts.
-_ALONE = "give the file as the tool wrote it, with its own separators and no other text in it"
+_UNCHANGED = "give the file as the tool wrote it, with its own columns and separators and no other text"
 _NEAR_MISSES = {
-    rb"Total Time \(\w+\) +Instances|CorrId +GrdX": "it is a table of nsys in columns; add --format csv",
+    rb"Total Time \(\w+\)  +Instances|CorrId  +GrdX": "it is a table of nsys in columns; add --format csv",
     rb'\A\W*Name"?,"?Calls"?,"?TotalDurationNs': "it is not the kernel_stats.csv of rocprofv3",
-    rb"\A\W*Time \(%\),Total Time": "it is a report of nsys, but not cuda_gpu_kern_sum or cuda_gpu_trace",
-    rb"Total Time \(\w+\)\W{1,3}Instances|CorrId\W{1,3}GrdX": f"it holds a table of nsys; {_ALONE}",
-    rb"Calls\W{1,3}TotalDurationNs|Kernel_Name\W{1,3}Correlation": f"it holds a table of rocprof; {_ALONE}",
-    rb'layerName\W{1,3}execStatus|execTimeMcs=|"exec_type"': f"it holds OpenVINO's counters; {_ALONE}",
-    rb'"averageMs"|"startComputeMs"': f"it holds JSON of trtexec; {_ALONE}",
+    rb"\A\W*Time \(%\),Total Time": "its columns are not those of nsys's cuda_gpu_kern_sum or cuda_gpu_trace",
+    rb"(?i)Total Time \(\w+\)|\bGrdX\b": f"it holds a table of nsys; {_UNCHANGED}",
+    rb"(?i)TotalDurationNs|KERNEL_DISPATCH": f"it holds a table of rocprof; {_UNCHANGED}",
+    rb'(?i)\bexecStatus\b|execTimeMcs=|"exec_type"': f"it holds OpenVINO's counters; {_UNCHANGED}",
+    rb'"averageMs"|"startComputeMs"': f"it holds JSON of trtexec; {_UNCHANGED}",
+    rb"RUNNING TensorRT\.trtexec": "trtexec has printed no table of layers in it, which needs --dumpProfile",
+    rb"\[Step 1/11\] Parsing": "benchmark_app has printed no table of nodes in it, which needs -pc",
 }
 
 _PROFILE_NAME = re.compile(r"(\.xplane\.pb(\.gz)?|\.json\.gz|\.pt\.trace\.json)$")
@@ -216,6 +219,11 @@ def is_archive(head: bytes) -> bool:
     return any(magic.match(head) for magic in _ARCHIVES.values())
 
 
+def has_only_cr(text: bytes) -> bool:
+    """Lines that end in CR alone are one line to every reader."""
+    return b"\r" in text.rstrip() and b"\n" not in text.rstrip()
+
+
 def why_unread(head: bytes) -> str:
     """The likely reason that a file with these first bytes gave nothing, and the remedy. Empty if unknown."""
     if is_second_copy(head):
@@ -232,8 +240,8 @@ def why_unread(head: bytes) -> str:
     text = head.lstrip(b"\0")  # a log that was reclaimed or truncated begins with a hole
     if b"\0" in text:
         return "it holds binary data, and is no profile that opwatch knows"
-    if b"\r" in text.rstrip() and b"\n" not in text.rstrip():
-        return "its lines end in CR alone; convert them with tr '\\r' '\\n'"
+    if has_only_cr(text):
+        return CR_ALONE
     if b'"traceEvents"' in text:
         return "it is a Chrome trace, but not one of PyTorch or ONNX Runtime"
     if is_layer_file(head):

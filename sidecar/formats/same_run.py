@@ -6,6 +6,7 @@ No output names its run. They are matched by their longest times, which two runs
 import heapq
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from enum import IntEnum
 
 import msgspec
@@ -75,7 +76,10 @@ class KnownRun(Struct, eq=False, omit_defaults=True):
 
 class KnownRuns:
     def __init__(self, saved: Iterable[str]) -> None:
-        self._runs = deque((msgspec.json.decode(text, type=KnownRun) for text in saved), MAX_RUNS)
+        self._runs = deque[KnownRun](maxlen=MAX_RUNS)
+        for text in saved:
+            with suppress(msgspec.DecodeError):  # another release may have saved it
+                self._runs.append(msgspec.json.decode(text, type=KnownRun))
 
     def __iter__(self) -> Iterator[KnownRun]:
         return iter(self._runs)

@@ -126,7 +126,7 @@ class _Element(Struct):
     """The first element of a profile has only the count, and each other one is a layer."""
 
     count: Annotated[int, Meta(ge=0, le=10**12)] = 0
-    name: str | None = None
+    name: str = ""
     milliseconds: float = field(name="timeMs", default=-1)
 
 
@@ -135,7 +135,7 @@ def read_profile(file: BinaryIO, settled: bool) -> Iterator[Entry | Fingerprint]
     layers = [
         Layer(element.name, element.milliseconds)
         for element in elements
-        if element.name is not None and 0 <= element.milliseconds <= MAX_MILLISECONDS
+        if element.name and 0 <= element.milliseconds <= MAX_MILLISECONDS
     ]
     if not first.count:
         raise ProfileError("it counts no iterations")

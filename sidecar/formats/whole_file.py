@@ -11,7 +11,7 @@ from typing import BinaryIO, TypeVar, cast
 import msgspec
 
 from sidecar.formats.base import ProfileCutOff, ProfileError, ProfileTooLarge
-from sidecar.formats.registry import GZIP_MAGIC
+from sidecar.formats.registry import CR_ALONE, GZIP_MAGIC, has_only_cr
 
 # Real traces shrink 10 to 40 times.
 MAX_GZIP_RATIO = 200
@@ -66,4 +66,6 @@ def text_lines(file: BinaryIO) -> Iterator[str]:
     while line := file.readline(MAX_ROW_BYTES):
         if len(line) == MAX_ROW_BYTES:
             raise ProfileTooLarge(f"a line is longer than {MAX_ROW_BYTES} bytes")
+        if not line.endswith(b"\n") and has_only_cr(line):
+            raise ProfileError(CR_ALONE)
         yield line.removeprefix(codecs.BOM_UTF8).decode(errors="replace")

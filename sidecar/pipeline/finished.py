@@ -164,7 +164,7 @@ def _read(file: TrackedFile, content: io.BufferedReader, reading: Reading) -> st
     elif not registry.is_second_copy(head):
         for block in blocks_of_lines(file.name, content):
             reading.add_lines(file, block)
-        if not file.text.known_lines:
+        if not file.text.known_lines or (file.text.known_lines == 1 and registry.has_only_cr(head)):
             return registry.why_unread(registry.unpacked_head(head))
     return ""
 

@@ -205,7 +205,8 @@ class Reading:
         return output
 
     def _count_run(self, run: KnownRun) -> None:
-        if output := self._stop_waiting(run):
+        source_is_gone = self._rounds and run.source not in self._rounds.watches
+        if (output := self._stop_waiting(run)) and not source_is_gone:
             self._add_report(run.source, output.fingerprint.runtime, _with_layer_facts(output))
 
     def _count_waiting_runs(self) -> None:

@@ -126,6 +126,12 @@ def test_a_file_that_is_still_being_written_is_cut_off(path):
     assert error.value.reason == "cut_off"
 
 
+@each([path for path in TIMED if path.suffix in (".log", ".csv")])
+def test_lines_that_end_in_cr_alone_are_named_as_the_cause(path, tmp_path):
+    text = path.read_bytes().replace(b"\r", b"").replace(b"\n", b"\r")
+    assert "CR alone" in run("report", alone(path, tmp_path, text)).stderr
+
+
 @given(damaged(LOGS))
 def test_damaged_logs_give_only_sane_numbers(text):
     assert Reading(text).is_sane()

@@ -78,7 +78,7 @@ def test_beyond_the_limit_launches_lose_their_grids_and_keep_their_time(monkeypa
     [
         (SUMMARY[:-1], "no newline"),
         (SUMMARY.replace(b",", b"  "), "--format csv"),
-        (SUMMARY.replace(b",", b";"), "its own separators"),
+        (SUMMARY.replace(b",", b";"), "own columns and separators"),
         (b"My run\n" + SUMMARY, "no other text"),
         (SUMMARY.replace(b"(ns)", b"(min)"), "--timeunit"),
         (nsys_trace().replace(b"\n9,", b"\n9,1,"), "from line 2"),

@@ -45,6 +45,8 @@ def test_a_json_log_is_no_trace_even_if_it_has_a_traces_keys():
         (lzma.compress(LOG), "xz"),
         (b"\x7fELF\x02\x01\x01\0\0\0", "binary"),
         (b'{"traceEvents": [{"cat": "blink"}]}', "Chrome trace"),
+        (b"&&&& RUNNING TensorRT.trtexec # trtexec --onnx=m.onnx\n", "--dumpProfile"),
+        (b"[Step 1/11] Parsing and validating input arguments\n", "-pc"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -5,7 +5,11 @@ from itertools import permutations
 import pytest
 
 from sidecar.formats import same_run
-from sidecar.pipeline.reading import MAX_SAVES_WAITED
+from sidecar.inputs.tracked import TrackedFile
+from sidecar.pipeline.reading import MAX_SAVES_WAITED, Reading
+from sidecar.pipeline.rounds import Rounds
+from sidecar.pipeline.watch import SavedWatch
+from sidecar.store.totals import Limits, Store
 from tests.formats import run_support as made
 from tests.formats.run_support import kernels, settled_scrape, totals, write
 from tests.support import DATA, report
@@ -57,6 +61,16 @@ def test_a_log_waits_for_files_that_are_being_read_and_is_not_lost_in_a_restart(
     assert not harness.engine.store.ops.totals
     (harness.folder / "cnn-exec-graph.xml").unlink()
     assert harness.start().scrape().count == 9
+
+
+def test_a_waiting_run_goes_with_its_source():
+    store = Store(Limits())
+    fingerprint, *entries = made.read_profile(made.trtexec_profile())
+    (before := Reading(store)).add_profile(TrackedFile("old", b"a", (0, 0)), "", "", [fingerprint, *entries])
+    Reading(store, [*before.digests, "{damaged"], Rounds(store, {"new": SavedWatch()})).settle()
+    assert not store.ops.totals
+    Reading(store, before.digests, Rounds(store, {"old": SavedWatch()})).settle()
+    assert len(store.ops.totals) == 3
 
 
 def test_a_profile_that_never_ends_holds_a_run_up_only_for_a_while(harness):
