@@ -92,7 +92,8 @@ _CSV_START = rb"(?:\xef\xbb\xbf)?\s*+"
 # A file that begins with anything but nsys's own words may be someone's log, which must not be deleted.
 _NSYS_START = rb'(?:(?:Generating SQLite|Processing \[|NOTICE: Existing SQLite)(?s:.*?)\n)?"?'
 _NSYS_HEADER = (
-    rb'(?:Time ?\(%\)"?,"?Total Time [^,]{1,9},"?Instances"?,.{0,200}(?:StdDev [^,]{1,9}|BlockXYZ"?),"?Name"?\s*\n'
+    rb'(?:Time ?\(%\)"?,"?Total Time [^,]{1,9},"?Instances"?,.{0,200}'
+    rb'(?:StdDev [^,]{1,9}|BlockXYZ"?),"?Name"?\s*\n'
     rb'|Start ?\([^,]{1,9},"?Duration[^,]{1,9},"?CorrId"?,"?GrdX\b)'
 )
 # The statistics of API calls, copies and markers have the very header of those of kernels.
