@@ -7,7 +7,7 @@ export XPROF_PYTHON ?= $(TOOLS)/xprof/bin/python
 export NODE_MODULES ?= $(TOOLS)/node_modules
 export PROMETHEUS_WITH_KUBERNETES ?= $(TOOLS)/prometheus/bin/prometheus
 
-.PHONY: demo test lint tools test-e2e test-cluster bench bench-all soak generate
+.PHONY: demo test lint tools test-e2e test-cluster bench bench-all bench-probe verdicts mutants soak generate
 
 # These three need only Python and make.
 
@@ -36,11 +36,21 @@ test-cluster: .venv/.tested $(RUNTIMES_PYTHON)
 bench: .venv/.tested
 	$(BIN)/python -m benchmarks.throughput
 
-bench-all: bench $(XPROF_PYTHON)
-	for name in steady commands json_profiles xplane fleet; do $(BIN)/python -m benchmarks.$$name || exit; done
+bench-all: .venv/.tested $(XPROF_PYTHON)
+	for name in throughput relay steady commands json_profiles xplane gpu_and_edge fleet; do $(BIN)/python -m benchmarks.$$name; done
 
-soak: .venv/.tested
+bench-probe: .venv/.tested $(TOOLS)/.pretrained
+	$(BIN)/python -m benchmarks.probe
+
+verdicts: .venv/.tested $(TOOLS)/.pretrained
+	$(BIN)/python -m benchmarks.verdicts
+
+mutants: .venv/.tested
+	$(BIN)/python -m benchmarks.mutants
+
+soak: .venv/.tested $(RUNTIMES_PYTHON)
 	$(BIN)/python -m benchmarks.soak
+	$(BIN)/python -m benchmarks.endurance
 
 generate: .venv/.tested
 	$(BIN)/python -m helm.generate
@@ -57,6 +67,10 @@ $(BIN)/opwatch: pyproject.toml
 $(TOOLS)/runtimes/bin/python:
 	$(PYTHON) -m venv $(TOOLS)/runtimes
 	$@ -m pip install -q torch==2.13.0 onnxruntime onnx numpy openvino fastapi uvicorn gunicorn || { rm $@; false; }
+
+$(TOOLS)/.pretrained: | $(RUNTIMES_PYTHON)
+	$(RUNTIMES_PYTHON) -m pip install -q transformers
+	touch $@
 
 $(TOOLS)/xprof/bin/python:
 	$(PYTHON) -m venv $(TOOLS)/xprof

@@ -7,18 +7,18 @@ from pathlib import Path
 
 from benchmarks import processes, workloads
 
-MAX_RSS_MB = 45
-# Name, workload, and the floor against mtail. Rows with a floor of 2 are held against mtail on the first.
+# Name, workload, the floor against mtail, and the most RSS in MB. Where mtail's program cannot read a
+# workload, its speed on the first one stands in.
 ROWS = [
-    ("oneDNN, real log", workloads.real, 8),
-    ("oneDNN, widely varying times", workloads.varying_times, 8),
-    ("oneDNN, timestamps", workloads.timestamps, 8),
-    ("oneDNN, 5,000 live shapes", workloads.many_shapes, 8),
-    ("MKL", workloads.mkl, 2),
-    ("SameDiff", workloads.samediff, 2),
-    ("oneDNN in CRI envelopes", workloads.cri, 2),
-    ("oneDNN in Docker envelopes", workloads.docker, 2),
-    ("oneDNN, every line a new shape", workloads.new_shapes, 0),
+    ("oneDNN, real log", workloads.real, 8, 45),
+    ("oneDNN, widely varying times", workloads.varying_times, 8, 45),
+    ("oneDNN, timestamps", workloads.timestamps, 8, 45),
+    ("oneDNN, 5,000 live shapes", workloads.many_shapes, 8, 45),
+    ("MKL", workloads.mkl, 6, 45),
+    ("oneDNN in CRI envelopes", workloads.cri, 6, 45),
+    ("oneDNN in Docker envelopes", workloads.docker, 6, 45),
+    ("SameDiff", workloads.samediff, 2, 45),
+    ("oneDNN, every line a new shape", workloads.new_shapes, 0.35, 90),
 ]
 
 
@@ -43,9 +43,9 @@ def main():
     parser.add_argument("--lines", type=int, default=2_000_000)
     parser.add_argument("--only", default="", help="rows whose name holds this")
     arguments = parser.parse_args()
-    row = processes.table("Input", "Lines per CPU-second", "mtail", "Ratio", "Floor", "Peak RSS")
+    row = processes.table("Input", "Lines per CPU-second", "mtail", "Ratio", "Floor", "Peak RSS", "Missed")
     missed, plain = False, None
-    for name, workload, floor in (item for item in ROWS if arguments.only in item[0]):
+    for name, workload, floor, max_rss in (item for item in ROWS if arguments.only in item[0]):
         stamped, peer_workload = workload is workloads.timestamps, workload if floor == 8 else workloads.real
         if floor == 8 or plain is None:
             peer, _ = measure(
@@ -55,16 +55,18 @@ def main():
         else:
             peer = plain
         rate, rss = measure(
-            processes.opwatch, workload, arguments.lines // (1 if floor == 8 else 2 if floor else 5)
+            processes.opwatch, workload, arguments.lines // (1 if floor == 8 else 2 if floor > 1 else 5)
         )
-        missed |= rate < floor * peer or rss > (MAX_RSS_MB if floor else 90)
+        misses = ["speed"] * (rate < floor * peer) + ["memory"] * (rss > max_rss)
+        missed |= bool(misses)
         row(
             name,
             f"{rate:,.0f}",
             f"{peer:,.0f}",
             f"{rate / peer:.1f}x",
-            f"{floor}x" if floor else "",
+            f"{floor}x",
             f"{rss:.0f} MB",
+            ", ".join(misses),
         )
     return missed
 

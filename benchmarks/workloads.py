@@ -64,7 +64,7 @@ def new_shapes():
 
 
 def mkl():
-    """The addresses move, as they do in a real process."""
+    """A real transformer's calls. The addresses move, as they do in a real process."""
     rng = random.Random(4)
     for line in cycle(_recorded("mkl/transformer-f32-with-onednn.log", b"GEMM")):
         call, _, tail = line.replace(b",0x56", b",0x%x" % rng.randrange(256)).rpartition(b") ")

@@ -84,14 +84,14 @@ def serve(config: str | None, paths: tuple[str, ...], labels: tuple[str, ...], *
     which win over the configuration file.
     """
     from sidecar import config as settings
-    from sidecar.daemon import logs
+    from sidecar.daemon import stderr
     from sidecar.daemon.loop import Daemon
 
     flags |= {"paths": list(paths) or None, "labels": settings.parse_labels(list(labels), "--label")}
     loaded = settings.load(
         config, os.environ, {key: value for key, value in flags.items() if value is not None}
     )
-    logs.configure(loaded.log_level, loaded.log_format)
+    stderr.configure(loaded.log_level, loaded.log_format)
     Daemon(loaded).run()
 
 

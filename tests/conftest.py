@@ -1,10 +1,11 @@
 import ctypes
+import logging
 import os
 
 import pytest
-import structlog
 from hypothesis import HealthCheck, settings
 
+from sidecar.events import log
 from tests.support import Daemon, Harness
 
 settings.register_profile(
@@ -21,8 +22,14 @@ def _no_outside_settings(monkeypatch):
 
 @pytest.fixture
 def logs():
-    with structlog.testing.capture_logs() as entries:
-        yield entries
+    entries, handler = [], logging.Handler()
+    handler.emit = lambda record: entries.append(
+        {"event": record.msg, "log_level": record.levelname.lower(), **record.details}
+    )
+    log.logger.addHandler(handler)
+    log.logger.setLevel(logging.INFO)
+    yield entries
+    log.logger.removeHandler(handler)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from sidecar.model.catalog import CATALOG
 from sidecar.model.records import Reason
 from tests.support import ROOT
 
-SHARED = {"model", "errors", "units", "__version__"}
+SHARED = {"model", "errors", "events", "units", "__version__"}
 # The first two also run where nothing else of ours is installed.
 STAGES = {"probe": set(), "relay": {"probe"}, "model": SHARED}
 STAGES |= {"inputs": SHARED | {"probe", "relay"}, "formats": SHARED | {"probe"}, "store": SHARED}

@@ -1,6 +1,5 @@
 """What a reference profile leads us to expect of any kernel, also of a shape that it never saw."""
 
-import heapq
 import math
 import re
 from bisect import bisect_left
@@ -17,7 +16,7 @@ from sidecar.model.records import Kernel
 from sidecar.store.profiles import Profile, Times
 
 NEIGHBOURS = 5
-CANDIDATES = 300  # of one kind, closest in size, among which the neighbours are looked for
+CANDIDATES = 160  # of one kind, closest in size, among which the neighbours are looked for
 MAX_DISTANCE = 6  # between the natural logarithms of two shapes' dimensions
 # How wrong an estimate may be: for any unseen shape, and for each doubling between it and its neighbours.
 BASE_MARGIN = 0.03
@@ -30,7 +29,7 @@ ONE_OFF_SHARE = 0.01
 MAX_ONE_OFFS = 4  # more than these are a pattern
 
 _TYPE = r"\b(?:bf|[fsu]|u?int)\d+\b"
-_TYPE_OR_NUMBER = re.compile(rf"({_TYPE})|(\d{{1,18}})")
+_DIMENSION = re.compile(r"(\d(?<!\d\d)(?<!\b[fsu]\d)(?<!\bbf\d)(?<!int\d)\d*)")  # a number that is no type's
 _TYPES = re.compile(rf"{_TYPE}(?::{_TYPE})*")
 _TENSOR = re.compile(r"\[(\d[\dx]{0,200})\]")
 
@@ -71,14 +70,14 @@ def kernel_id(kernel: Kernel) -> KernelId:
 
 def one_offs(profile: Profile) -> set[Kernel]:
     """The kernels whose slowest execution was a lone stall, which says nothing about how the model runs."""
+    suspects = [item for item in profile.times.items() if item[1].slowest > 1.5 * item[1].mean]
     whole: dict[tuple[str, str], float] = defaultdict(float)
     for kernel, times in profile.times.items():
         whole[runtimes.view_of(kernel.runtime), kernel.device] += times.seconds
     found = {
         kernel
-        for kernel, times in profile.times.items()
+        for kernel, times in suspects
         if times.slowest > ONE_OFF_SHARE * whole[runtimes.view_of(kernel.runtime), kernel.device]
-        and times.count > 1
         and times.slowest > ONE_OFF_RATIO * times.without_slowest().mean
     }
     return found if len(found) <= MAX_ONE_OFFS else set()
@@ -94,7 +93,7 @@ class Expectations:
         self._untyped: dict[tuple[str, ...], _Kind] = {}
         sampled = reference.times if reference.usage.get("sampled_runs") else ()
         self._sampled_layers = {kernel.layer for kernel in sampled if kernel.layer}
-        self._estimates: dict[Kernel, Expected | None] = {}
+        self._answers: dict[Kernel, Expected | None] = {}
         for kernel, times in reference.times.items():
             self._op_impls[kernel.runtime, kernel.device, kernel.op].add(kernel.impl)
             if kernel.name and times.count:
@@ -104,15 +103,14 @@ class Expectations:
                     known.times, known.impls = known.times + times, (*known.impls, kernel.impl)
 
     def of(self, kernel: Kernel) -> Expected | None:
-        if known := self._known.get(kernel_id(kernel)):
-            return _as_seen(known)
-        if not kernel.shape:
-            return None
-        if kernel not in self._estimates:
-            if len(self._estimates) >= MAX_CACHED:
-                self._estimates.clear()
-            self._estimates[kernel] = self._estimate(kernel)
-        return self._estimates[kernel]
+        if kernel not in self._answers:
+            if len(self._answers) >= MAX_CACHED:
+                self._answers.clear()
+            known = self._known.get(kernel_id(kernel))
+            self._answers[kernel] = (
+                _as_seen(known) if known else self._estimate(kernel) if kernel.shape else None
+            )
+        return self._answers[kernel]
 
     def has_sampled(self, layer: str) -> bool:
         """Whether the probe has seen all that this layer does, in whole calls."""
@@ -150,11 +148,11 @@ def _from_neighbours(
     kernel: Kernel, point: tuple[float, ...], kind: _Kind, impls: tuple[str, ...]
 ) -> Expected | None:
     start = max(0, min(bisect_left(kind.sizes, sum(point)) - CANDIDATES // 2, len(kind.sizes) - CANDIDATES))
-    distances = map(math.dist, kind.points[start : start + CANDIDATES], repeat(point))
-    nearest = heapq.nsmallest(NEIGHBOURS, zip(distances, range(start, start + CANDIDATES), strict=False))
-    if nearest[0][0] > MAX_DISTANCE:
+    distances = list(map(math.dist, kind.points[start : start + CANDIDATES], repeat(point)))
+    order = sorted(range(len(distances)), key=distances.__getitem__)[:NEIGHBOURS]
+    if (nearest := distances[order[0]]) > MAX_DISTANCE:
         return None
-    near = [kind.members[index] for distance, index in nearest if distance <= 1.5 * nearest[0][0] + 0.5]
+    near = [kind.members[start + index] for index in order if distances[index] <= 1.5 * nearest + 0.5]
     # Logarithms: of how much more work this kernel does than each neighbour, and of that one's time.
     steps = [math.log(_work_ratio(kernel, known.kernel)) for known in near]
     times = [math.log(_as_seen(known).typical) for known in near]
@@ -164,7 +162,7 @@ def _from_neighbours(
     mean = typical * kind.mean_over_typical
     # Less work may save no time at all, where fixed costs rule.
     gap = min(steps, key=abs)
-    doublings = max(abs(gap), nearest[0][0] / 2) / math.log(2)
+    doublings = max(abs(gap), nearest / 2) / math.log(2)
     margin = mean * (BASE_MARGIN + MARGIN_PER_DOUBLING * doublings + 0.5 * math.expm1(max(0, -gap) * power))
     return Expected(mean, typical, 0, margin + kernel.tick_seconds, impls)
 
@@ -221,10 +219,13 @@ def _kind_and_point(kernel: Kernel) -> tuple[tuple[str, ...], tuple[float, ...]]
 @lru_cache(1024)
 def _form_and_point(shape: str) -> tuple[str, tuple[float, ...]]:
     """A shape without its dimensions, and their logarithms."""
-    form = _TYPE_OR_NUMBER.sub(lambda found: found[1] or "#", shape)
-    return form, tuple(
-        [math.log(int(number) or 0.5) for _, number in _TYPE_OR_NUMBER.findall(shape) if number]
-    )
+    parts = _DIMENSION.split(shape)
+    return "#".join(parts[::2]), tuple(map(_logarithm, parts[1::2]))
+
+
+@lru_cache(4096)
+def _logarithm(number: str) -> float:
+    return math.log(int(number[:18]) or 0.5)
 
 
 def _untyped(kind: tuple[str, ...]) -> tuple[str, ...]:

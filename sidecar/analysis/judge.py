@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sidecar import units
 from sidecar.analysis import causes, findings, sampling
-from sidecar.analysis.expectations import Expectations
+from sidecar.analysis.expectations import Expectations, kernel_id
 from sidecar.analysis.matching import Row, Tally, view_of
 from sidecar.analysis.scenes import INVISIBLE, Scene, by_op, grouped, scenes_of
 from sidecar.analysis.verdicts import Change, Finding, Policy, Side, Verdict
@@ -95,11 +95,12 @@ def _measure(scene: Scene, expectations: Expectations) -> Verdict:
         findings=[finding for finding in (creation, findings.more_work(scene)) if finding],
         ops=[_change(scene, rows) for rows in by_op(scene.judged)],
     )
-    for rows in grouped(scene.judged, lambda row: (row.kernel.runtime, row.kernel.op, row.kernel.name)):
-        if sum(row.times.seconds for row in rows) >= scene.policy.min_share * scene.new.seconds / 10:
-            change = _change(scene, rows)
-            change.kernel, change.layer = rows[0].kernel.name, rows[0].kernel.layer or None
-            verdict.kernels += [change] * (change.verdict != "same")
+    least = scene.policy.min_share * scene.new.seconds / 10
+    large = [row for row in scene.judged if row.times.seconds >= least]
+    for rows in grouped(large, lambda row: kernel_id(row.kernel)):
+        change = _change(scene, rows)
+        change.kernel, change.layer = rows[0].kernel.name, rows[0].kernel.layer or None
+        verdict.kernels += [change] * (change.verdict != "same")
     if whole.expected:
         # A lone stall on both sides, such as a cold start, is no difference between them.
         stalls = [

@@ -5,9 +5,9 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import structlog
 from msgspec import Struct
 
+from sidecar.events import log
 from sidecar.formats import registry
 from sidecar.inputs import reclaim
 from sidecar.inputs.tracked import TrackedFile
@@ -23,8 +23,6 @@ MAX_REFUSED_FILES = 8
 MAX_REFUSED_BYTES = 128 << 20
 REFUSED_GRACE_SECONDS = 30
 HANDOVER_SECONDS = 30  # for the next segment to take over an unfinished report
-
-log = structlog.get_logger()
 
 
 class _Attempts(Struct):

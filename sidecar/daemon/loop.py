@@ -10,12 +10,11 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
-import structlog
-
 from sidecar import __version__
 from sidecar.config import Config
 from sidecar.daemon.engine import CATCH_UP_SECONDS, POLL_SECONDS, Engine
 from sidecar.daemon.scrapers import Client, Scrapers
+from sidecar.events import log
 from sidecar.inputs.discovery import root_of
 from sidecar.inputs.watcher import Watcher
 from sidecar.pipeline.rounds import Rounds
@@ -28,8 +27,6 @@ ANSWER_SECONDS = 20
 WATCH_SECONDS = 5
 
 T = TypeVar("T")
-
-log = structlog.get_logger()
 
 
 class Daemon:

@@ -2,14 +2,11 @@
 
 import os
 
-import structlog
-
 from sidecar.errors import UserError
+from sidecar.events import log
 from sidecar.pipeline.rounds import Rounds
 from sidecar.store import baseline_file
 from sidecar.store.totals import Store
-
-log = structlog.get_logger()
 
 
 class PinnedBaseline:

@@ -10,11 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-import structlog
 from msgspec import Struct, field
 
 from sidecar.analysis import learning
 from sidecar.errors import UserError
+from sidecar.events import log
 from sidecar.inputs import discovery
 from sidecar.inputs.files import SavedFiles
 from sidecar.model.catalog import CATALOG
@@ -25,8 +25,6 @@ from sidecar.store.profiles import PackedProfile, Profile
 from sidecar.store.totals import Limits, Totals
 
 VERSION = 2
-
-log = structlog.get_logger()
 
 
 class State(Struct, kw_only=True):

@@ -26,7 +26,7 @@ CACHE_ENTRY_BYTES = 700  # measured cost of one entry beyond its text
 MAX_CACHE_BYTES = 10 << 20  # over all sources: some 12,000 kernels
 LINES_PER_TURN = 25_000
 MAX_BYTES_PER_TURN = 12 << 20
-LINES_PER_KERNEL = 80  # what a buffer should hold, on average, before it is emptied
+LINES_PER_KERNEL = 120  # what a buffer should hold, on average, before it is emptied
 BATCH_BYTES = 4096  # the store sorts each batch, and short lists sort fastest
 
 _TIME = re.compile(rb"\s*(\d{1,30}(?:\.\d{0,30})?(?:[eE][-+]?\d{1,3})?)\.?\s*")

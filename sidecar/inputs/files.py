@@ -8,9 +8,9 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Literal, Protocol
 
-import structlog
 from msgspec import Struct, field
 
+from sidecar.events import log
 from sidecar.inputs import copies, discovery, reclaim, tail
 from sidecar.inputs.discovery import FileId, Found, file_id
 from sidecar.inputs.envelopes import Partials
@@ -28,8 +28,6 @@ ALWAYS_POLLED = 32
 RECENT_SECONDS = 10
 
 Event = Literal["bytes_read", "bytes_lost", "file_errors", "profiles_lost", "truncations", "line_too_long"]
-
-log = structlog.get_logger()
 
 
 class Listener(Protocol):

@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-import structlog
 from watchdog import events
 from watchdog.observers import Observer
 from watchdog.observers.api import ObservedWatch
 
+from sidecar.events import log
 from sidecar.inputs.discovery import FileId, file_id
 
 MAX_WATCHES = 16  # each costs a thread
@@ -22,8 +22,6 @@ _EVENTS: list[type[events.FileSystemEvent]] = [
     events.DirMovedEvent,
     events.DirDeletedEvent,
 ]
-
-log = structlog.get_logger()
 
 
 class Watcher(events.FileSystemEventHandler):

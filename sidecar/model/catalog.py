@@ -107,7 +107,9 @@ CATALOG = {
     "opwatch_lines_read": _counter(SOURCE, "Lines read."),
     "opwatch_lines_matched": _counter(SOURCE, "Lines that belong to a known format."),
     "opwatch_profiles_read": _counter(SOURCE, "Profile files counted."),
-    "opwatch_profiles_duplicate": _counter(SOURCE, "Profile files left out as copies of a counted one."),
+    "opwatch_profiles_duplicate": _counter(
+        SOURCE, "Files left out as another copy or output of a counted run."
+    ),
     "opwatch_profiles_lost": _counter(SOURCE, "Profile files overwritten or removed before they were read."),
     "opwatch_rejected": _counter((*SOURCE, "reason"), "Lines, events, reports or files that were skipped."),
     "opwatch_truncations": _counter(SOURCE, "Files found emptied or rewritten."),

@@ -5,9 +5,8 @@ import re
 from collections.abc import Callable, Iterable
 from typing import get_args
 
-import structlog
-
 from sidecar.config import Config
+from sidecar.events import log
 from sidecar.formats import registry
 from sidecar.inputs.discovery import original_of
 from sidecar.inputs.files import Event, FileSet, SavedFiles
@@ -29,8 +28,6 @@ HINT = (
 )
 
 _LOG_NAME = re.compile(r"(\.log|\.out|stdout|stderr)$")
-
-log = structlog.get_logger()
 
 
 class Ingest:
@@ -155,6 +152,8 @@ class Ingest:
             if file.kind == "ignored" and (
                 original_of(os.path.splitext(file.name)[0]) or registry.is_second_copy(head)
             ):
+                return
+            if registry.is_layer_file(head):
                 return
             many_lines = head.count(b"\n") >= HINT_AFTER_LINES or file.position.offset >= len(head) > 1000
             if cause := registry.why_unread(head) or HINT * many_lines:

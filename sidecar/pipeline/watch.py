@@ -114,7 +114,7 @@ class Watch:
             self.lines_left = max(10, self._lines // 10)
         else:  # judging takes time for each kernel, and must stay cheap beside reading
             kernels = max(len(self.learned.times), len(self.recent.times))
-            self.lines_left = max(MIN_ROUND_LINES, self._lines // 8, kernels**2 // 20)
+            self.lines_left = max(MIN_ROUND_LINES, self._lines // 8, kernels**2 // 2)
 
     def _learn(self, fresh: Profile, is_report: bool, planned: bool) -> None:
         self.learned.merge(fresh)

@@ -8,7 +8,13 @@ import sidecar.probe
 
 LIVE = {"cpu_share": 0.001, "interval_seconds": 0.5}
 RECORDING = {"cpu_share": 0.05, "interval_seconds": 0.05}
-VERBOSE_VARIABLES = (b"ONEDNN_VERBOSE", b"DNNL_VERBOSE", b"MKLDNN_VERBOSE", b"MKL_VERBOSE")
+VERBOSE_VARIABLES = (
+    b"ONEDNN_VERBOSE",
+    b"DNNL_VERBOSE",
+    b"MKLDNN_VERBOSE",
+    b"MKL_VERBOSE",
+    b"ZENDNN_PRIMITIVE_LOG_ENABLE",
+)
 
 _PYTHON = re.compile(rb"python[\d.]*t?$")
 # Any Python that the command starts reads this, also a very old one.

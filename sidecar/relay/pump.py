@@ -14,7 +14,7 @@ from sidecar.relay.splitting import To
 PIPE_BYTES = 1 << 20
 # Waking up for each line costs ten times as much as handling it, so lines gather in the pipe.
 # The pause is as long as a writer of this speed needs to fill it.
-FASTEST_BYTES_PER_SECOND = 100e6
+FASTEST_BYTES_PER_SECOND = 60e6
 MAX_HOLD_SECONDS = 0.5  # for a few bytes that may or may not begin a timing line
 MAX_REPORT_LINE_BYTES = 256 << 10
 
@@ -27,6 +27,7 @@ class Pump:
         self._capacity = 1 << 16
         with suppress(OSError):
             self._capacity = fcntl.fcntl(self.reader, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        self._buffer = memoryview(bytearray(self._capacity))  # a new one for each read would be faulted in
         os.set_blocking(self.reader, False)
         self._spool = spool
         self._report_markers = report_markers
@@ -38,7 +39,7 @@ class Pump:
     def move(self) -> None:
         """Pass on all that the pipe holds."""
         try:
-            data = os.read(self.reader, self._capacity)
+            data = self._buffer[: os.readv(self.reader, [self._buffer])]
         except BlockingIOError:
             overdue = time.monotonic() - self._held_at >= MAX_HOLD_SECONDS
             if overdue and not splitting.starts_a_timing(self._held):
@@ -60,7 +61,8 @@ class Pump:
 
     def _route(self, text: bytes, end: int) -> bool:
         """True if there were timings."""
-        pieces = [(to, text[start:stop]) for to, start, stop in splitting.split(text, end)]
+        view = memoryview(text)
+        pieces = [(to, view[start:stop]) for to, start, stop in splitting.split(text, end)]
         if output := b"".join([piece for to, piece in pieces if To.OUTPUT in to]):
             self._print(output)
             self._copy_reports(b"".join([piece for to, piece in pieces if to is To.OUTPUT]))

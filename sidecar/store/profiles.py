@@ -5,8 +5,9 @@ order or the batching of its input, and two can be merged.
 """
 
 import math
-from bisect import bisect_right
-from itertools import accumulate
+from bisect import bisect_left, bisect_right
+from itertools import accumulate, repeat
+from operator import add, sub
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -38,15 +39,11 @@ class Times(Struct, gc=False, array_like=True):
             bounds = _scaled_bounds[units_per_second] = [bound * units_per_second for bound in BOUNDS]
         count, zeros = len(ordered), bisect_right(ordered, 0)
         # Times that were too short for the clock join the shortest one, to keep the range small.
-        first = bisect_right(bounds, ordered[min(zeros, count - 1)])
-        buckets: list[int] = []
-        done = 0
-        while done < count:
-            end = bisect_right(ordered, bounds[first + len(buckets)], done)
-            buckets.append(end - done)
-            done = end
+        first = bisect_left(bounds, ordered[min(zeros, count - 1)])
+        last = bisect_left(bounds, ordered[-1], first)
+        ends = list(map(bisect_right, repeat(ordered), bounds[first : last + 1]))
         sums = sum(ordered) / units_per_second, (math.hypot(*ordered) / units_per_second) ** 2
-        return cls(count, *sums, ordered[-1] / units_per_second, first, tuple(buckets))
+        return cls(count, *sums, ordered[-1] / units_per_second, first, tuple(map(sub, ends, [0, *ends])))
 
     @classmethod
     def from_moments(cls, count: int, mean: float, stdev: float | None) -> "Times":
@@ -54,14 +51,13 @@ class Times(Struct, gc=False, array_like=True):
 
     def __add__(self, other: "Times") -> "Times":
         low, high = (self, other) if self.first_bucket <= other.first_bucket else (other, self)
-        first, buckets = high.first_bucket, list(high.buckets)
+        first, buckets = high.first_bucket, high.buckets
         if low.buckets:
-            first, start = low.first_bucket, high.first_bucket - low.first_bucket
-            buckets = [*low.buckets, *[0] * (start + len(high.buckets) - len(low.buckets))]
-            for index, count in enumerate(high.buckets, start):
-                buckets[index] += count
+            first, buckets = low.first_bucket, (0,) * (high.first_bucket - low.first_bucket) + buckets
+            shared = tuple(map(add, low.buckets, buckets))
+            buckets = shared + low.buckets[len(shared) :] + buckets[len(shared) :]
         sums = self.count + other.count, self.seconds + other.seconds, self.squares + other.squares
-        return Times(*sums, max(self.slowest, other.slowest), first, tuple(buckets))
+        return Times(*sums, max(self.slowest, other.slowest), first, buckets)
 
     @property
     def mean(self) -> float:

@@ -17,15 +17,12 @@ from socketserver import ThreadingTCPServer
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
-import structlog
-
 from sidecar.errors import UserError
+from sidecar.events import log
 
 MAX_CONNECTIONS = 64
 MAX_UNSENT_BYTES = 12 << 20  # of answers that wait for their clients to read them
 HEALTH_PATH = "/healthz"
-
-log = structlog.get_logger()
 
 
 class Response(NamedTuple):

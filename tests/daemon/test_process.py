@@ -3,6 +3,7 @@
 import gzip
 import http.client
 import json
+import logging
 import os
 import select
 import signal
@@ -15,13 +16,12 @@ import urllib.error
 import urllib.request
 
 import pytest
-import structlog
 import trustme
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from sidecar.daemon import loop as daemon_module
-from sidecar.daemon.logs import PER_WINDOW, RateLimit
 from sidecar.daemon.scrapers import Scrapers
+from sidecar.daemon.stderr import PER_WINDOW, RateLimit
 from sidecar.web.server import MAX_CONNECTIONS
 from tests.support import OPWATCH, Scrape, append, line, wait_for
 
@@ -230,9 +230,7 @@ def test_repeated_log_messages_are_limited():
     now, shown = [0], []
     limit = RateLimit(lambda: now[0])
     for now[0], file in [*((0, n // 2) for n in range(100)), (61, 0)]:
-        try:
-            shown.append(limit(None, "warning", {"event": "cannot read", "file": file}))
-        except structlog.DropEvent:
-            continue
+        details = {"file": file}
+        shown += [details] * limit.filter(logging.makeLogRecord({"msg": "cannot read", "details": details}))
     assert [event["file"] for event in shown] == [*range(PER_WINDOW), 0]
     assert sum(event.get("similar_left_out", 0) for event in shown) == 100 - PER_WINDOW

@@ -10,14 +10,11 @@ from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
-import structlog
-
 from sidecar import config
 from sidecar.commands.demo.replay import replay
-from sidecar.daemon import logs
+from sidecar.daemon import stderr
 from sidecar.daemon.loop import Daemon
-
-log = structlog.get_logger()
+from sidecar.events import log
 
 
 class Phase(NamedTuple):
@@ -56,7 +53,7 @@ def run(listen: str) -> None:
             "last_scrape_seconds": 0,
         }
         loaded = config.load(None, {}, settings)
-        logs.configure(loaded.log_level, "console")
+        stderr.configure(loaded.log_level, "console")
         show = Show(path)
         daemon = Daemon(loaded, notice=lambda: show.notice)
         threading.Thread(target=show.run, name="replay", daemon=True).start()

@@ -1,0 +1,133 @@
+"""What the probe and the sidecar cost pretrained models, and how much of a call they see. Exits 1 past a floor.
+
+A plain and a probed process take turns on one core, a second at a time, on the same requests. That difference is
+noisy to about 1%, so the cost is also added up from the CPU clocks of the sidecar, the relay and the probe's
+thread, and from what was added to the calls.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from statistics import median
+
+from benchmarks import processes
+from tests.e2e.runtimes import PYTHON
+from tests.prometheus import free_port
+from tests.support import NO_PROXY, OPWATCH, Scrape
+
+MODELS = [
+    "distilbert",
+    "distilbert-int8",
+    "distilbert-bf16",
+    "distilgpt2",
+    "resnet50",
+    "minilm-ort",
+    "minilm-openvino",
+]
+WARM_UP_SECONDS, SECONDS = 7, 15  # the second is one scrape interval
+MAX_COST, MIN_SEEN = 0.01, 0.8
+TINY_MODEL = """
+import time, torch
+torch.set_num_threads(1)
+model, x = torch.nn.Sequential(*(torch.nn.Identity() for _ in range(100))), torch.ones(1, 8)
+def once():
+    started = time.perf_counter()
+    model(x)
+    return time.perf_counter() - started
+print(sorted(once() for _ in range(20_000))[5000])
+"""
+
+
+def serve(process, seconds):
+    process.stdin.write(f"{seconds}\n")
+    process.stdin.flush()
+    return json.loads(process.stdout.readline())
+
+
+def our_cpu_seconds(launcher):
+    """Of the relay, of the daemon, and of every thread of the model but its main one."""
+    children = [
+        int(path.parent.name) for path in Path("/proc").glob("[0-9]*/stat") if _parent(path) == launcher
+    ]
+    daemon, model = sorted(children)
+    threads = [path for path in Path(f"/proc/{model}/task").iterdir() if path.name != str(model)]
+    in_threads = sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+    return processes.cpu_seconds(launcher) + processes.cpu_seconds(daemon), in_threads
+
+
+def _parent(stat):
+    try:
+        return int(stat.read_text().rpartition(")")[2].split()[1])
+    except OSError:
+        return None
+
+
+def measure(name):
+    port, core = free_port(), str(max(os.sched_getaffinity(0)))
+    command = ["taskset", "-c", core, PYTHON, Path(__file__).with_name("probed_models.py"), name]
+    prefix = [*OPWATCH, "run", "--probe", "--listen", f"127.0.0.1:{port}", "--"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+
+    def scrape():
+        return NO_PROXY.open(f"http://127.0.0.1:{port}/metrics", timeout=30).read().decode()
+
+    with (
+        subprocess.Popen(command, **pipes) as plain,
+        subprocess.Popen([*prefix, *command], **pipes) as probed,
+    ):
+        turns = {process: [serve(process, 0.01)] for process in (plain, probed)}
+        for second in range(WARM_UP_SECONDS + SECONDS):
+            if second == WARM_UP_SECONDS:
+                scrape()
+                before = our_cpu_seconds(probed.pid)
+            for process in turns:
+                turns[process].append(serve(process, 1))
+        found = Scrape(scrape())
+        sidecar, thread = (now - then for now, then in zip(our_cpu_seconds(probed.pid), before, strict=True))
+        busy = sum(sum(turn["latencies"]) for turn in turns[probed][-SECONDS:])
+    ours, theirs = (
+        {key: [x for turn in turns[one] for x in turn[key]] for key in turns[one][0]}
+        for one in (probed, plain)
+    )
+    pairs = list(zip(ours["latencies"], theirs["latencies"], ours["sampled"], strict=False))[3:]
+    assert ours["digests"][: len(pairs)] == theirs["digests"][: len(pairs)], "the outputs differ"
+    added = median([with_probe - without for with_probe, without, sampled in pairs if sampled] or [0])
+    late_samples = sum(sum(turn["sampled"]) for turn in turns[probed][-SECONDS:])
+    return {
+        "call": median(theirs["latencies"]),
+        "paired": median(with_probe / without for with_probe, without, _ in pairs) - 1,
+        "sidecar": sidecar / busy,
+        "probe": (thread + late_samples * max(0, added)) / busy,
+        "added": added,
+        "seen": found.sum("inference_seen_ratio"),
+        "bytes": found.sum("opwatch_bytes_read_total") / (busy + WARM_UP_SECONDS) * 3600,
+    }
+
+
+def main():
+    row = processes.table(
+        "Model", "Request", "Paired", "Probe", "Sidecar", "Added when sampled", "Seen", "MB an hour"
+    )
+    missed = False
+    for name in sys.argv[1:] or MODELS:
+        found = measure(name)
+        shares = (f"{found[key]:.2%}" for key in ("paired", "probe", "sidecar"))
+        times = (f"{found[key] * 1e3:.1f} ms" for key in ("call", "added"))
+        row(name, next(times), *shares, next(times), f"{found['seen']:.0%}", f"{found['bytes'] / 1e6:.0f}")
+        missed |= found["probe"] + found["sidecar"] > MAX_COST or found["seen"] < MIN_SEEN
+    prefixes = [[], [*OPWATCH, "run", "--listen", "127.0.0.1:0"]]
+    seconds = [
+        min(
+            float(subprocess.run([*prefix, PYTHON, "-c", TINY_MODEL], capture_output=True).stdout)
+            for _ in range(2)
+        )
+        for prefix in prefixes
+    ]
+    print(f"\nAdded to a call of 100 modules that is not sampled: {(seconds[1] - seconds[0]) * 1e6:.1f} µs")
+    return missed or seconds[1] - seconds[0] > 10e-6
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""`make verdicts`: fresh runs of pretrained models, and a score for the verdicts on them."""

@@ -1,0 +1,153 @@
+"""Serves random requests with one pretrained model. Runs in the environment that has the runtimes.
+
+It prints "ready" on stderr before the first request, and the number of requests after the last.
+"""
+
+import argparse
+import os
+import random
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+os.environ |= {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "TRANSFORMERS_VERBOSITY": "error",
+}
+
+
+def length(median):
+    """Sentence lengths are about log-normal."""
+    return max(3, min(480, round(random.lognormvariate(0, 0.5) * median * arguments.scale)))
+
+
+def tokens(median, batch=1):
+    import torch
+
+    return torch.randint(1000, 20_000, (batch, length(median)))
+
+
+def pretrained(kind, name):
+    import transformers
+
+    return getattr(transformers, kind).from_pretrained(name).eval()
+
+
+def distilbert():
+    model = pretrained("AutoModel", "distilbert/distilbert-base-uncased")
+    return lambda: model(tokens(20))
+
+
+def distilgpt2():
+    model = pretrained("AutoModelForCausalLM", "distilbert/distilgpt2")
+    return lambda: model.generate(tokens(16), max_new_tokens=random.randint(2, 8), pad_token_id=0)
+
+
+def resnet50():
+    import torch
+
+    model = pretrained("AutoModel", "microsoft/resnet-50")
+    sizes = range(96, 176, 16)
+    return lambda: model(torch.rand(random.randint(1, arguments.scale + 1), 3, *random.choices(sizes, k=2)))
+
+
+def t5():
+    model = pretrained("AutoModelForSeq2SeqLM", "google-t5/t5-small")
+    return lambda: model.generate(tokens(24), min_new_tokens=2, max_new_tokens=random.randint(2, 6))
+
+
+def dinov2():
+    import torch
+
+    model = pretrained("AutoModel", "facebook/dinov2-small")
+    sizes = [14 * patches * (1 + (arguments.scale > 1)) for patches in range(5, 12)]
+    return lambda: model(torch.rand(1, 3, *random.choices(sizes, k=2)))
+
+
+def wav2vec2():
+    import torch
+
+    model = pretrained("AutoModel", "facebook/wav2vec2-base-960h")
+    return lambda: model(torch.rand(1, 2000 + 400 * length(12)))
+
+
+def minilm_inputs():
+    import numpy
+
+    ids = numpy.random.randint(1000, 20_000, (random.randint(1, 4), length(20)))
+    return {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+
+
+def piper_inputs():
+    import numpy
+
+    ids = numpy.random.randint(3, 100, (1, length(10)))
+    scales = numpy.array([0.667, 1, 0.8], "float32")
+    return {"input": ids, "input_lengths": numpy.array([ids.shape[1]]), "scales": scales}
+
+
+TORCH = {model.__name__: model for model in (distilbert, distilgpt2, resnet50, t5, dinov2, wav2vec2)}
+ONNX = {
+    "minilm-onnx": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", minilm_inputs),
+    "piper-onnx": (
+        "rhasspy/piper-voices",
+        "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
+        piper_inputs,
+    ),
+}
+PROFILES = 4
+
+
+def serve(request, seconds):
+    deadline = time.monotonic() + seconds
+
+    def worker(_):
+        served = 0
+        while time.monotonic() < deadline:
+            request()
+            served += 1
+            time.sleep(arguments.pause)
+        return served
+
+    with ThreadPoolExecutor(arguments.clients) as pool:
+        return sum(pool.map(worker, range(arguments.clients)))
+
+
+def serve_torch():
+    import torch
+
+    torch.set_num_threads(arguments.threads)
+    request = torch.inference_mode()(TORCH[arguments.model]())
+    print("ready", file=sys.stderr, flush=True)
+    return serve(request, arguments.seconds)
+
+
+def serve_onnx():
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+
+    repository, file, inputs = ONNX[arguments.model]
+    path, served = hf_hub_download(repository, file), 0
+    print("ready", file=sys.stderr, flush=True)
+    for number in range(PROFILES):
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = arguments.threads
+        options.enable_profiling, options.profile_file_prefix = True, f"{arguments.folder}/{number}"
+        session = onnxruntime.InferenceSession(path, options)
+        served += serve(lambda session=session: session.run(None, inputs()), arguments.seconds / PROFILES)
+        session.end_profiling()
+    return served
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("model", choices=[*TORCH, *ONNX])
+    parser.add_argument("folder")
+    parser.add_argument("--seconds", type=float, default=8)
+    parser.add_argument("--scale", type=int, default=1, help="how many times as large the inputs are")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--clients", type=int, default=1)
+    parser.add_argument("--pause", type=float, default=0)
+    arguments = parser.parse_args()
+    print(serve_torch() if arguments.model in TORCH else serve_onnx(), file=sys.stderr)
