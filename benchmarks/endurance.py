@@ -1,4 +1,4 @@
-"""A threaded and a forking FastAPI server, each through 20,000 captures. Exits 1 if a worker's memory grows."""
+"""A threaded and a forking FastAPI server, each through 20,000 captures. Exits 1 if their memory grows."""
 
 import sys
 import tempfile

@@ -1,8 +1,8 @@
-"""What the probe and the sidecar cost pretrained models, and how much of a call they see. Exits 1 past a floor.
+"""What the probe and the sidecar cost pretrained models, and how much of a call they see.
 
-A plain and a probed process take turns on one core, a second at a time, on the same requests. That difference is
-noisy to about 1%, so the cost is also added up from the CPU clocks of the sidecar, the relay and the probe's
-thread, and from what was added to the calls.
+A plain and a probed process take turns on one core, a second at a time, on the same requests. That difference
+is noisy to about 1%, so the cost is also added up from the CPU clocks of the daemon, the relay and the
+probe's thread, and from what was added to the calls. It exits 1 past a floor.
 """
 
 import json

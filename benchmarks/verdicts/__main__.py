@@ -75,6 +75,11 @@ def miss(case, result):
     return f"{result['verdict']}, {cause}, {result['ratio'] or 0:.2f}x"
 
 
+def requests(folder):
+    """In proportion, since a request prints about as much each time."""
+    return sum(path.stat().st_size for path in folder.iterdir())
+
+
 def score(model, row):
     right = total = 0
     for name, case in CASES.items():
@@ -85,6 +90,8 @@ def score(model, row):
             if not (RECORDINGS / model / run_name).exists():
                 record(model, condition, RECORDINGS / model / run_name)
         folders = [RECORDINGS / model / run_name for run_name in case.runs]
+        if name == "fewer threads" and requests(folders[0]) < 1.1 * requests(folders[1]):
+            case = case._replace(causes=(None, "threads"))  # a second thread did not help this model
         results = {"live": live(folders)}
         if not case.live_only:
             results["compare"] = json.loads(

@@ -204,8 +204,8 @@ class Engine:
         unsaved, waited = self.bytes_read() - self._read_at_save, now - self._saved_at
         if self._config.reclaim and unsaved >= RECLAIM_BYTES:
             return True
-        # A large state is saved less often, to keep that to a thousandth of a core while little is read.
-        pause = SAVE_SECONDS if self._config.reclaim and unsaved >= MUCH_BYTES else 1000 * self._save_cost
+        # A large state is saved less often, so that saving costs next to nothing while little is read.
+        pause = SAVE_SECONDS if self._config.reclaim and unsaved >= MUCH_BYTES else 3000 * self._save_cost
         return waited >= MAX_SAVE_SECONDS or (unsaved > 0 and waited >= max(SAVE_SECONDS, pause))
 
     def _gauges(self) -> Iterator[tuple[SeriesKey, float]]:

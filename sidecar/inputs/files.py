@@ -328,7 +328,7 @@ class FileSet:
 
     def _read(self, file: TrackedFile) -> bool:
         descriptor = self._open(file)
-        if file.kind != "text" or file.position.offset < self._head_bytes:
+        if not file.is_segment and (file.kind != "text" or file.position.offset < self._head_bytes):
             self._classify(file, descriptor)
             if file.kind == "ignored":
                 self._listener.on_read(file)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import os
 import sys
-from _thread import _local
+from contextvars import ContextVar
 from collections.abc import Callable
 from time import perf_counter, thread_time
 from types import CodeType
@@ -27,13 +27,15 @@ OUTSIDE, TIMED, SAMPLED = range(3)
 _never_compiled: list[CodeType] = []
 
 
-class _Thread(_local):
-    state = OUTSIDE
-    modules: list[tuple[Any, Any]]  # each that the sampled call has entered, with its data type
+# For each thread. A context variable is the cheapest to read, and that happens for every layer.
+_state: ContextVar[int] = ContextVar("state", default=OUTSIDE)
+_entered: list[
+    tuple[Any, Any]
+] = []  # the modules of the one call that is being sampled, with their data types
 
 
 def instrument(torch: Any, recorder: Recorder) -> None:
-    module_type, tensor_type, thread = torch.nn.Module, torch.Tensor, _Thread()
+    module_type, tensor_type, state = torch.nn.Module, torch.Tensor, _state.get
     original = module_type.__call__
     names: dict[int, str] = {}
     is_compiling, autograd = torch.compiler.is_dynamo_compiling, torch.autograd
@@ -41,10 +43,10 @@ def instrument(torch: Any, recorder: Recorder) -> None:
         raise TypeError("this version's modules are not known")
 
     def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling() or thread.state == TIMED:
+        if is_compiling() or state() == TIMED:
             if self._compiled_call_impl is None:  # as the original does, with no further frame
                 return self._call_impl(*args, **kwargs)
-        elif thread.state == SAMPLED:
+        elif state() == SAMPLED:
             return call_as_layer(self, args, kwargs)
         elif recorder.is_on:
             return call_as_model(self, args, kwargs)
@@ -64,22 +66,24 @@ def instrument(torch: Any, recorder: Recorder) -> None:
         if not name:
             return call_untimed(model, args, kwargs)
         spent = start_capture(model, tensors) if recorder.due and recorder.claim() else None
-        thread.state, started = TIMED if spent is None else SAMPLED, perf_counter()
+        _state.set(TIMED if spent is None else SAMPLED)
+        started = perf_counter()
         try:
             result = original(model, *args, **kwargs) if spent is None else call_as_layer(model, args, kwargs)
         finally:
-            seconds, thread.state = perf_counter() - started, OUTSIDE
+            seconds = perf_counter() - started
+            _state.set(OUTSIDE)
             if spent is not None:
                 end_capture(model, seconds, spent)
         recorder.note_call(RUNTIME, name, inputs, seconds)
         return result
 
     def call_untimed(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        thread.state = TIMED  # so that its layers are not taken for models
+        _state.set(TIMED)  # so that its layers are not taken for models
         try:
             return original(model, *args, **kwargs)
         finally:
-            thread.state = OUTSIDE
+            _state.set(OUTSIDE)
 
     def name_of(model: Any) -> str:
         size = sum(weight.numel() for weight in model.parameters())
@@ -91,12 +95,10 @@ def instrument(torch: Any, recorder: Recorder) -> None:
         weight = module._parameters.get("weight")
         typed = weight if weight is not None else args[0] if args and type(args[0]) is tensor_type else None
         dtype = typed.dtype if typed is not None and typed.dtype.is_floating_point else None
-        thread.modules.append(
+        _entered.append(
             (module, torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else dtype)
         )
-        handle = autograd._record_function_with_args_enter(
-            f"{torch_events.LAYER_MARK}{len(thread.modules) - 1}"
-        )
+        handle = autograd._record_function_with_args_enter(f"{torch_events.LAYER_MARK}{len(_entered) - 1}")
         try:
             return original(module, *args, **kwargs)
         finally:
@@ -111,7 +113,7 @@ def instrument(torch: Any, recorder: Recorder) -> None:
                 return None
             torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")  # fail here, if at all
             autograd._record_function_with_args_exit(autograd._record_function_with_args_enter(""))
-            native, thread.modules = torch._C._profiler, []
+            native = torch._C._profiler
             shapes = memory = True
             options = (shapes, memory, False, False, False, native._ExperimentalConfig())
             autograd._enable_profiler_legacy(native.ProfilerConfig(native.ProfilerState.CPU, *options))
@@ -123,7 +125,8 @@ def instrument(torch: Any, recorder: Recorder) -> None:
     def end_capture(model: Any, seconds: float, spent: float) -> None:
         try:
             started = thread_time()
-            events, modules, thread.modules = autograd._disable_profiler_legacy(), thread.modules, []
+            events, modules = autograd._disable_profiler_legacy(), _entered.copy()
+            _entered.clear()
             facts = _facts(torch)
 
             def write() -> None:

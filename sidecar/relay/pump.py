@@ -63,10 +63,10 @@ class Pump:
         """True if there were timings."""
         view = memoryview(text)
         pieces = [(to, view[start:stop]) for to, start, stop in splitting.split(text, end)]
-        if output := b"".join([piece for to, piece in pieces if To.OUTPUT in to]):
+        if output := b"".join([piece for to, piece in pieces if to is not To.TIMINGS]):
             self._print(output)
             self._copy_reports(b"".join([piece for to, piece in pieces if to is To.OUTPUT]))
-        if timings := b"".join([piece for to, piece in pieces if To.TIMINGS in to]):
+        if timings := b"".join([piece for to, piece in pieces if to is not To.OUTPUT]):
             self._spool.write(timings)
         return bool(timings)
 

@@ -27,7 +27,9 @@ _ROUTINE = rb"MKL_VERBOSE [\w:\[\]<>]++\("
 _ZENDNN = rb"\[PROF:\w\]\[[\d.]++\] zendnn_primitive_(?:execute|create),"
 _TIMING = b"|".join(
     (
-        rb"%b(?:%b.*,\d[\d.e+-]*+\r?|info,.*+)\n" % (_ONEDNN, _TIMED),
+        rb"(?:onednn_verbose,v1,primitive,exec,.*,[0-9.]++\n)++",  # today's usual line, at twice the speed
+        rb"%b%b.*,[0-9.e+-]++\r?\n" % (_ONEDNN, _TIMED),
+        rb"%binfo,.*+\n" % _ONEDNN,
         rb"%b.*\) \w.*+\n|MKL_VERBOSE (?:oneMKL|Intel\(R\) MKL) \d.*+\n" % _ROUTINE,
         rb"%b.* CNR:.*+\n" % _ROUTINE,  # MKL cuts a long list of arguments short
         rb'\[?\{"name":"[^"\n]*+","categories":\["Op"\],"ph":"X",.*\},?\r?\n',
@@ -62,7 +64,7 @@ def split(data: bytes, end: int) -> Iterator[tuple[To, int, int]]:
             continue
         start, line_end = _next_timing(data, position, end)
         line_start = max(position, data.rfind(b"\n", position, start) + 1)
-        if start < end and _PREFIX_END.search(data, max(line_start, start - 16), start):
+        if line_start < start < end and _PREFIX_END.search(data, max(line_start, start - 16), start):
             yield To.OUTPUT, position, start
             yield To.BOTH, start, line_end
             position = line_end
@@ -88,9 +90,12 @@ def _next_timing(data: bytes, position: int, end: int) -> tuple[int, int]:
     while marker := _ANY_MARKER.search(data, position, end):
         line_start = max(position, data.rfind(b"\n", position, marker.start()) + 1)
         position = data.find(b"\n", marker.end(), end) + 1 or end
-        for start in (line_start, _last_marker(data, line_start, position)):
-            if start >= 0 and _TIMING_LINES.match(data, start, position):
-                return start, position
+        if _TIMING_LINES.match(data, line_start, position):
+            return line_start, position
+        if (start := _last_marker(data, line_start, position)) >= 0 and _TIMING_LINES.match(
+            data, start, position
+        ):
+            return start, position
     return end, end
 
 

@@ -289,3 +289,11 @@ def test_an_openvino_subgraph_has_one_name_in_every_session(counter):
         ("OpenVINO-EP-subgraph", f"OpenVINOExecutionProvider_OpenVINO-EP-subgraph_{place}")
         for place in (0, 1)
     ]
+
+
+@pytest.mark.parametrize(
+    ("stats", "threads"), [("", "1"), ({"sub_threads": {"7": {"num_run": 1}, "8": {"num_run": 0}}}, "3")]
+)
+def test_the_thread_count_is_read_from_the_scheduling_stats(stats, threads):
+    records = read(profile(node("Add", thread_scheduling_stats=stats)))
+    assert [record.threads for record in records if hasattr(record, "threads")] == [threads]

@@ -14,7 +14,7 @@ from sidecar.formats.chrome_trace.allocators import Allocators
 from sidecar.formats.chrome_trace.events import BARE_LIST, DECODE_ERRORS, EventStream
 from sidecar.formats.chrome_trace.numbering import KernelNumbers, gpu_kernel, tensor_text
 from sidecar.formats.spans import Spans
-from sidecar.model.records import MAX_EXECUTION_SECONDS, Entry, Figure, Kernel, Rejected
+from sidecar.model.records import MAX_EXECUTION_SECONDS, Entry, Figure, Kernel, Rejected, RuntimeInfo
 
 RUNTIME = "onnxruntime"
 UNITS_PER_SECOND = 1e6
@@ -38,6 +38,7 @@ class _Args(Struct, frozen=True, gc=False):
     activation_size: _Integer = 0
     parameter_size: _Integer = 0
     output_size: _Integer = 0
+    thread_scheduling_stats: Raw = Raw()
     mem_bytes_in_use: int = -1
     mem_in_use_peak: int = -1
     mem_arena_held: int = -1
@@ -73,7 +74,7 @@ class _Profile:
         self._threads = array("I")  # by row
         self._thread_numbers: dict[int, int] = defaultdict(count().__next__)
         self._arenas = Allocators()
-        self._runs = 0
+        self._runs = self._threads = 0
         self._run_time = 0
         self._gpu_time = 0
 
@@ -100,6 +101,8 @@ class _Profile:
                     if not args.op_name:
                         self.untyped_nodes += 1
                         continue
+                    if stats := bytes(args.thread_scheduling_stats):  # it lists the pool's other threads
+                        self._threads = max(self._threads, 1 + stats.count(b'"num_run"'))
                     number = self._numbers.remember(key, _node_kernel(event), event.dur > costly)
                 if args.mem_bytes_in_use >= 0:
                     end = event.ts + event.dur
@@ -136,6 +139,8 @@ class _Profile:
         self._nest_subgraphs()
         yield from spans.executions(kernels, spans.by_kind(len(kernels)), UNITS_PER_SECOND)
         yield from self._arenas.figures(RUNTIME)
+        if self._threads:
+            yield RuntimeInfo(RUNTIME, threads=str(self._threads))
         yield Figure("runs", RUNTIME, self._runs)
         yield Figure("run_seconds", RUNTIME, self._run_time / UNITS_PER_SECOND)
         if self._run_time:
