@@ -3,30 +3,41 @@
 import json
 from itertools import count
 
+from sidecar.analysis.verdicts import PAGING_RATIO
+from sidecar.model import runtimes
+
 DATASOURCE = {"type": "prometheus", "uid": "${datasource}"}
-PODS = 'job=~"$job", namespace=~"$namespace", workload=~"$workload", instance=~"$instance"'
-ONE_OP = f'{PODS}, runtime=~"$runtime", op=~"$op"'
-# Graph lines repeat the time of the primitives inside them.
-NO_REPEATS = f'{PODS}, runtime!="onednn_graph"'
+PODS = (
+    'cluster=~"$cluster", job=~"$job", namespace=~"$namespace", workload=~"$workload", instance=~"$instance"'
+)
+SOURCES = f'{PODS}, source=~"$source"'
+ONE_OP = f'{SOURCES}, runtime=~"$runtime", device=~"$device", op=~"$op"'
+# These repeat the time of the ops inside them.
+NO_REPEATS = f'{SOURCES}, runtime!~"{"|".join([*runtimes.ENCLOSES, runtimes.CALLS])}"'
+# Profiles and samples may come only every few minutes, and a shorter window would mostly be empty.
+SPARSE = "$window"
 POD = "pod, instance"
 POD_NAME = "{{pod}} {{instance}}"
-SLOW = {"mode": "absolute", "steps": [{"color": "green", "value": None}, {"color": "red", "value": 1.3}]}
+SLOW = {
+    "mode": "absolute",
+    "steps": [{"color": "green", "value": None}, {"color": "red", "value": PAGING_RATIO}],
+}
 PLAIN = {"mode": "absolute", "steps": [{"color": "blue", "value": None}]}
 
 
-def rate(metric, by="", where=PODS):
-    return f"sum by ({by}) (rate({metric}{{{where}}}[$__rate_interval]))"
+def rate(metric, by="", where=SOURCES, window="$__rate_interval"):
+    return f"sum by ({by}) (rate({metric}{{{where}}}[{window}]))"
 
 
-def ratio(top, bottom, by="", where=PODS):
-    return f"{rate(top, by, where)} / ({rate(bottom, by, where)} > 0)"
+def ratio(top, bottom, by="", where=SOURCES):
+    return f"{rate(top, by, where, SPARSE)} / ({rate(bottom, by, where, SPARSE)} > 0)"
 
 
-def slowdown(by="", where=PODS):
+def slowdown(by="", where=SOURCES):
     return ratio("inference_op_compared_seconds_total", "inference_op_expected_seconds_total", by, where)
 
 
-def highest(metric, by, where=PODS):
+def highest(metric, by, where=SOURCES):
     return f"max by ({by}) ({metric}{{{where}}})"
 
 
@@ -40,6 +51,8 @@ def panel(title, description, unit, queries, type="timeseries", width=12, slow=F
     options = {"legend": {"showLegend": True, "displayMode": "list", "placement": "bottom", "calcs": []}}
     if type == "timeseries":
         defaults["custom"] = {"fillOpacity": 10, "thresholdsStyle": {"mode": "dashed" if slow else "off"}}
+    elif type == "table":
+        targets, options = [targets[0] | {"instant": True, "range": False, "format": "table"}], {}
     elif type == "heatmap":
         targets[0]["format"] = "heatmap"
         options = {
@@ -55,7 +68,7 @@ def panel(title, description, unit, queries, type="timeseries", width=12, slow=F
         "title": title,
         "description": description,
         "datasource": DATASOURCE,
-        "gridPos": {"w": width, "h": 4 if type == "stat" else 9},
+        "gridPos": {"w": width, "h": {"stat": 4, "table": 6}.get(type, 9)},
         "fieldConfig": {"defaults": defaults, "overrides": []},
         "options": options,
         "targets": targets,
@@ -89,6 +102,10 @@ def dashboard(name, title, panels, variables=()):
         for n, text in enumerate(filters)
     ]
     source = {"type": "datasource", "name": "datasource", "label": "Data source", "query": "prometheus"}
+    pods.append(variable("source", "opwatch_files", PODS))
+    windows = ["15m", "2m", "5m", "1h"]
+    window = {"type": "custom", "name": "window", "label": "Window of ratios", "query": ",".join(windows)}
+    pods.append(window | {"current": {"selected": True, "text": windows[0], "value": windows[0]}})
     x = y = 0
     for item, number in zip(panels, count(1)):
         item["id"] = number
@@ -125,7 +142,7 @@ def overview():
         "{{op}} ({{runtime}}, {{device}})",
     )
     compared, expected = "inference_op_compared_seconds_total", "inference_op_expected_seconds_total"
-    lost = f"{rate(compared, by_op)} - {rate(expected, by_op)}"
+    lost = f"{rate(compared, by_op, window=SPARSE)} - {rate(expected, by_op, window=SPARSE)}"
     by_revision = ratio(
         "inference_kernel_seconds_total",
         "inference_kernel_executions_total",
@@ -133,23 +150,90 @@ def overview():
     )
     whole_range = f"rate(inference_kernel_seconds_total{{{PODS}}}[$__range] @ end())"
     costliest = f"topk(5, sum by (workload, op, kernel) ({whole_range}))"
+    finding, findings = "workload, source, op, cause", f"inference_finding_ratio{{{SOURCES}}}"
+    judged, whole = "inference_slowdown_ratio", f'{SOURCES}, kind="whole"'
+    calls = rate("inference_call_duration_seconds_bucket", "le, model_name")
+    layers = rate("inference_layer_self_seconds_total", "layer", window=SPARSE)
     banners = f"count by (runtime, version, isa, threads) (inference_runtime_info{{{PODS}}})"
     panels = [
-        stat(
-            "Slowdown",
-            "Time over expected time, shape by shape. Traffic mix does not move it.",
+        panel(
+            "Findings",
+            "What is slower now, by how many times, and why. Empty means that nothing is.",
             "none",
-            slowdown(where=NO_REPEATS),
+            {
+                "": f"max by ({finding}, layer, evidence) ({findings} "
+                "* on (job, instance, source, op, cause) group_left (layer, evidence) inference_finding_info)"
+            },
+            "table",
+            width=24,
+        ),
+        stat(
+            "Slowdown", "The slowest source, stalls included.", "none", highest(judged, "", whole), slow=True
+        ),
+        stat(
+            "Time judged",
+            "In the source with the least.",
+            "percentunit",
+            f"min(inference_judged_ratio{{{SOURCES}}})",
+        ),
+        stat(
+            "Share of a call seen",
+            "How much of a profiled call is in ops, in the source with the least.",
+            "percentunit",
+            f"min(inference_seen_ratio{{{SOURCES}}})",
+        ),
+        stat("Pods", "Sidecars that are being scraped.", "none", f"count(opwatch_build_info{{{PODS}}})"),
+        panel(
+            "Whole and typical slowdown",
+            "If the whole rises and the typical does not, the model is being held up.",
+            "none",
+            {"{{workload}} {{source}}: {{kind}}": f"avg by (workload, source, kind) ({judged}{{{SOURCES}}})"},
             slow=True,
         ),
-        stat(
-            "Time with a baseline",
-            "The rest is still being learned, too short, or of unknown shape.",
-            "percentunit",
-            ratio(compared, time, where=NO_REPEATS),
+        panel(
+            "Findings by cause",
+            "Since when each has lasted.",
+            "none",
+            {"{{workload}} {{source}} {{op}}: {{cause}}": f"max by ({finding}) ({findings})"},
+            slow=True,
         ),
-        stat("Op time", "Seconds in ops per second, over all pods.", "none", rate(time, where=NO_REPEATS)),
-        stat("Pods", "Sidecars that are being scraped.", "none", f"count(opwatch_build_info{{{PODS}}})"),
+        panel(
+            "Model calls",
+            "The time of every call, under the probe. It moves with the size of inputs.",
+            "s",
+            {f"{{{{model_name}}}} p{n}": f"histogram_quantile({n / 100}, {calls})" for n in (50, 99)},
+            width=8,
+        ),
+        panel(
+            "Running and waiting",
+            "Seconds per second, over all pods.",
+            "none",
+            {
+                "running": rate("inference_process_cpu_seconds_total"),
+                "waiting for a core": rate("inference_process_cpu_wait_seconds_total"),
+                "throttled by a quota": rate("inference_process_throttled_seconds_total"),
+            },
+            width=8,
+        ),
+        panel(
+            "Memory",
+            "Of the model's processes, in the ten largest pods.",
+            "bytes",
+            {POD_NAME: f"topk(10, {highest('inference_process_resident_bytes', POD)})"},
+            width=8,
+        ),
+        panel(
+            "Costliest layers",
+            "Each one's share of the time in layers.",
+            "percentunit",
+            {"{{layer}}": f"topk(10, {layers} / scalar(sum({layers})))"},
+        ),
+        panel(
+            "Time judged",
+            "Where this is low, a slowdown would go unnoticed.",
+            "percentunit",
+            {"{{workload}} {{source}}": f"avg by (workload, source) (inference_judged_ratio{{{SOURCES}}})"},
+        ),
         panel(
             "Slowdown by op",
             "The ten highest. 1 is as fast as the baseline.",
@@ -173,7 +257,7 @@ def overview():
             "Slowdown by pod",
             "Each pod against its own baseline; the ten highest.",
             "none",
-            {POD_NAME: f"topk(10, {slowdown(POD)})"},
+            {POD_NAME: f"topk(10, {highest(judged, POD, whole)})"},
             slow=True,
         ),
         panel(
@@ -208,8 +292,10 @@ def overview():
 def op_drill_down():
     buckets = rate("inference_op_duration_seconds_bucket", "le", ONE_OP)
     time, kernel_time = "inference_op_self_seconds_total", "inference_kernel_seconds_total"
-    busiest = f"topk(10, {rate(kernel_time, 'op, kernel', ONE_OP)})"
-    means = f"{ratio(kernel_time, 'inference_kernel_executions_total', 'op, kernel', ONE_OP)} and {busiest}"
+    busiest = f"topk(10, {rate(kernel_time, 'device, op, kernel', ONE_OP)})"
+    means = ratio(kernel_time, "inference_kernel_executions_total", "device, op, kernel", ONE_OP)
+    means += f" and {busiest}"
+    on_device = "{{op}} ({{runtime}}, {{device}})"
     memory = {
         "{{allocator}}": highest(
             "inference_allocator_bytes", "allocator", f'{PODS}, kind=~"in_use|allocated"'
@@ -228,14 +314,14 @@ def op_drill_down():
             "Slowdown",
             "Time over expected time, by implementation.",
             "none",
-            {"{{op}} {{impl}}": slowdown("op, impl", ONE_OP)},
+            {"{{op}} {{impl}} ({{device}})": slowdown("runtime, device, op, impl", ONE_OP)},
             slow=True,
         ),
         panel(
             "Time by implementation",
             "A new name here often explains a slowdown.",
             "none",
-            {"{{impl}}": rate(time, "impl", ONE_OP)},
+            {"{{impl}} ({{runtime}}, {{device}})": rate(time, "runtime, device, impl", ONE_OP)},
         ),
         panel(
             "Time by kernel",
@@ -248,14 +334,14 @@ def op_drill_down():
             "FLOP rate",
             "While the op runs.",
             "flops",
-            {"{{op}}": ratio("inference_op_flops_total", time, "op", ONE_OP)},
+            {on_device: ratio("inference_op_flops_total", time, "runtime, device, op", ONE_OP)},
             width=8,
         ),
         panel(
             "Bandwidth",
             "Tensor bytes over op time, cache hits included.",
             "Bps",
-            {"{{op}}": ratio("inference_op_tensor_bytes_total", time, "op", ONE_OP)},
+            {on_device: ratio("inference_op_tensor_bytes_total", time, "runtime, device, op", ONE_OP)},
             width=8,
         ),
         panel(
@@ -276,6 +362,7 @@ def op_drill_down():
     executions = "inference_op_executions_total"
     variables = [
         variable("runtime", executions, PODS),
+        variable("device", executions, PODS),
         variable("op", executions, f'{PODS}, runtime=~"$runtime"'),
     ]
     return dashboard("op", "Op", panels, variables)
@@ -292,11 +379,18 @@ def health():
         )
 
     ours = f"and on (job, instance) opwatch_build_info{{{PODS}}}"
-    failures = ["file_errors", "state_errors", "reclaim_errors", "series_overflow", "truncations"]
+    failures = [
+        "file_errors",
+        "state_errors",
+        "reclaim_errors",
+        "series_overflow",
+        "timings_dropped",
+        "profiles_lost",
+    ]
     moved = ["bytes_read", "bytes_reclaimed", "bytes_lost", "passthrough_dropped_bytes"]
 
     def own(names):
-        return {name.replace("_", " "): rate(f"opwatch_{name}_total") for name in names}
+        return {name.replace("_", " "): rate(f"opwatch_{name}_total", where=PODS) for name in names}
 
     panels = [
         worst("Lag", "Bytes written but not yet read.", "bytes", highest("opwatch_lag_bytes", POD)),
@@ -345,6 +439,41 @@ def health():
         ),
     ]
     return dashboard("health", "Sidecar health", panels)
+
+
+# The panel that each alert links to. Those that are not listed are about the sidecar itself.
+ALERT_PANELS = {
+    **dict.fromkeys(("OpwatchSlowdown", "OpwatchSmallSlowdown"), ("overview", "Findings")),
+    "OpwatchStalls": ("overview", "Running and waiting"),
+    "OpwatchCannotJudge": ("overview", "Time judged"),
+    "OpwatchTimingsDriedUp": ("overview", "Op time by pod"),
+    "OpwatchReportSlowdown": ("overview", "Slowdown by op"),
+    "OpwatchRolloutSlowdown": ("overview", "Costliest kernels, by revision"),
+    "OpwatchPodSlowerThanPeers": ("overview", "Libraries and instruction sets"),
+    "OpwatchReferenceKernels": ("op", "Time by implementation"),
+    "OpwatchCompileChurn": ("op", "Kernel creations"),
+    "OpwatchMemoryGrowth": ("overview", "Memory"),
+    "OpwatchNoOpSamples": ("overview", "Share of a call seen"),
+    "OpwatchDown": ("health", "Memory"),
+    "OpwatchNoRecords": ("health", "Lines"),
+    "OpwatchLagging": ("health", "Lag"),
+    "OpwatchInputRejected": ("health", "Rejected"),
+    **dict.fromkeys(("OpwatchOutputLost", "OpwatchDiskFilling"), ("health", "Bytes")),
+    "default": ("health", "Failures and overflow"),
+}
+
+
+def alert_panels():
+    """For each alert, its dashboard's uid and its panel's id."""
+    ids = {
+        (item["uid"], one["title"]): str(one["id"])
+        for item in (overview(), op_drill_down(), health())
+        for one in item["panels"]
+    }
+    return {
+        alert: [f"opwatch-{name}", ids[f"opwatch-{name}", title]]
+        for alert, (name, title) in ALERT_PANELS.items()
+    }
 
 
 def files():

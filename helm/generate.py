@@ -28,6 +28,7 @@ def facts():
         "enclosingRuntimes": "|".join(runtimes.ENCLOSES),
         "referenceImpl": runtimes.REFERENCE_IMPL,
         "wrapperImpl": runtimes.WRAPPER_IMPL,
+        "panels": dashboards.alert_panels(),
         "minOverlap": verdicts.Policy().min_overlap,
     }
     header = "{{/* Made by `make generate` from the sidecar's code. */}}"

@@ -199,7 +199,7 @@ def baseline(paths: tuple[str, ...], output: str) -> None:
 @main.command()
 @click.argument("old")
 @click.argument("new")
-@click.option("--format", type=_choice("table", "json", "markdown"), default="table")
+@click.option("--format", type=_choice("table", "json", "markdown", "html"), default="table")
 @click.option(
     "--same-work", is_flag=True, help="Both sides did the same job, so more calls are a regression too."
 )
@@ -220,6 +220,7 @@ def compare(old: str, new: str, format: str, output: str, threshold: float | Non
 
     Exits 0 for no regression, 1 for a regression, and 2 if it could not compare.
     """
+    from sidecar.analysis.expectations import Expectations
     from sidecar.analysis.judge import judge
     from sidecar.analysis.verdicts import Policy
     from sidecar.commands import compare
@@ -227,8 +228,12 @@ def compare(old: str, new: str, format: str, output: str, threshold: float | Non
     _spare_inputs(output, old, new)
     options |= {"whole_ratio": threshold, "part_ratio": threshold}
     policy = Policy(**{name: value for name, value in options.items() if value is not None})
-    result = judge(compare.load_side([old]), compare.load_side([new]), policy)
-    _write(output, compare.render(result, format))
+    reference, current = Expectations(compare.load_side([old])), compare.load_side([new])
+    result = judge(reference, current, policy)
+    if format == "html":
+        _write(output, compare.page_of(result, reference, current, f"{new} against {old}"))
+    else:
+        _write(output, compare.render(result, format))
     sys.exit(compare.EXIT_CODES[result.verdict])
 
 

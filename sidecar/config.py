@@ -28,6 +28,7 @@ Labels = Annotated[dict[str, str], Meta(max_length=16)]
 # Kubernetes sets these for a Service whose name starts with "opwatch".
 _SERVICE_LINK = re.compile(r"(\w+_)?(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_\d+_\w+)?)")
 _DEFAULTS = Limits()
+_WORDS = ("log_level", "log_format", "capture_server")  # settings whose letter case does not matter
 
 
 class Source(Struct, forbid_unknown_fields=True):
@@ -70,6 +71,11 @@ class Config(Struct, forbid_unknown_fields=True):
     profile_max_bytes: Annotated[int, Meta(ge=1)] = 4 << 30
     profile_memory_bytes: Annotated[int, Meta(ge=32 << 20, le=1 << 40)] = 512 << 20
     profile_timeout_seconds: Annotated[float, Meta(gt=0, le=86_400)] = 600
+
+    capture_server: Literal["", "vllm", "sglang", "tensorrt-llm"] = ""
+    capture_url: str = "http://127.0.0.1:8000"
+    capture_interval_seconds: Annotated[float, Meta(ge=1, le=1e7)] = 1800
+    capture_steps: Annotated[int, Meta(ge=1, le=100)] = 5
 
     drain_seconds: Seconds = 5
     last_scrape_seconds: Seconds = 15
@@ -175,9 +181,7 @@ def _convert(settings: dict[str, Any], origin: str) -> Config:
 
         close = difflib.get_close_matches(key, Config.__struct_fields__, 1)
         raise UserError(f"{origin}unknown setting {key!r}" + (f"; did you mean {close[0]}?" if close else ""))
-    words = {
-        key: value.lower() for key, value in settings.items() if key[:4] == "log_" and type(value) is str
-    }
+    words = {key: value.lower() for key, value in settings.items() if key in _WORDS and type(value) is str}
     try:
         return msgspec.convert(settings | words, Config, strict=False)
     except msgspec.ValidationError as error:
@@ -201,6 +205,13 @@ def _check(config: Config) -> None:
     _check_series(config, len(sources))
     if bool(config.tls_cert) != bool(config.tls_key) or (config.tls_client_ca and not config.tls_cert):
         raise UserError("tls_cert and tls_key must both be set for TLS, and tls_client_ca needs both")
+    if config.capture_server:
+        if not re.fullmatch(r"http://(localhost|127(\.\d{1,3}){3}|\[::1\]):\d{1,5}/?", config.capture_url):
+            raise UserError("capture_url: expected a server in the same pod, such as http://127.0.0.1:8000")
+        if not os.path.isdir(sources[0].paths[0]):
+            raise UserError(
+                "capture_server: the first path must be the folder that the server writes traces to"
+            )
     if config.reclaim and not config.state:
         raise UserError("reclaim: needs state, since it frees only what is saved")
     if config.reclaim and config.start_at_end:

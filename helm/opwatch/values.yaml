@@ -131,6 +131,8 @@ rules:
   for: 10m
   # Where you publish docs/runbook.md. The alert's name is appended, in lower case.
   runbookUrl: docs/runbook.md#
+  # Where Grafana is, such as https://grafana.example.com. Each alert links to its panel there.
+  grafanaUrl: ""
   # Added to every alert.
   labels: {}
   # Names of alerts to leave out.

@@ -47,6 +47,7 @@ groups:
           summary: "The model is much slower than its baseline, and traffic is not the reason."
           description: "Source {{ $labels.source }} of {{ $labels.namespace }}/{{ or $labels.workload $labels.job }} takes up to {{ $value | printf \"%.2f\" }} times as long as its baseline. Cause: {{ $labels.cause }}. {{ with printf \"topk(1, inference_finding_lost_share{namespace=%q, workload=%q, source=%q, cause=%q} * ignoring (layer, evidence) group_right () inference_finding_info)\" $labels.namespace $labels.workload $labels.source $labels.cause | query }}{{ with first . }}Most is lost in {{ or (label \"op\" .) \"the model as a whole\" }}{{ with label \"layer\" . }}, layer {{ . }}{{ end }}. {{ label \"evidence\" . }}{{ end }}{{ end }}"
           runbook_url: "docs/runbook.md#opwatchslowdown"
+          dashboard_url: "/d/opwatch-overview?viewPanel=1&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"
       - alert: OpwatchSmallSlowdown
         expr: |-
           max by (cluster, job, namespace, workload, source, cause) (workload:inference_finding_ratio:lasting{cause!="stalls"})
@@ -58,6 +59,7 @@ groups:
           summary: "The model is somewhat slower than its baseline, and traffic is not the reason."
           description: "Source {{ $labels.source }} of {{ $labels.namespace }}/{{ or $labels.workload $labels.job }} takes up to {{ $value | printf \"%.2f\" }} times as long as its baseline. Cause: {{ $labels.cause }}. {{ with printf \"topk(1, inference_finding_lost_share{namespace=%q, workload=%q, source=%q, cause=%q} * ignoring (layer, evidence) group_right () inference_finding_info)\" $labels.namespace $labels.workload $labels.source $labels.cause | query }}{{ with first . }}Most is lost in {{ or (label \"op\" .) \"the model as a whole\" }}{{ with label \"layer\" . }}, layer {{ . }}{{ end }}. {{ label \"evidence\" . }}{{ end }}{{ end }}"
           runbook_url: "docs/runbook.md#opwatchsmallslowdown"
+          dashboard_url: "/d/opwatch-overview?viewPanel=1&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"
       - alert: OpwatchStalls
         expr: |-
           max by (cluster, job, namespace, workload, source, cause) (workload:inference_finding_ratio:lasting{cause="stalls"})
@@ -68,6 +70,7 @@ groups:
           summary: "The model's kernels are as fast as ever, but it is being held up."
           description: "Source {{ $labels.source }} of {{ $labels.namespace }}/{{ or $labels.workload $labels.job }} takes up to {{ $value | printf \"%.2f\" }} times as long as its baseline. Cause: {{ $labels.cause }}. {{ with printf \"topk(1, inference_finding_lost_share{namespace=%q, workload=%q, source=%q, cause=%q} * ignoring (layer, evidence) group_right () inference_finding_info)\" $labels.namespace $labels.workload $labels.source $labels.cause | query }}{{ with first . }}Most is lost in {{ or (label \"op\" .) \"the model as a whole\" }}{{ with label \"layer\" . }}, layer {{ . }}{{ end }}. {{ label \"evidence\" . }}{{ end }}{{ end }}"
           runbook_url: "docs/runbook.md#opwatchstalls"
+          dashboard_url: "/d/opwatch-overview?viewPanel=9&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"
       - alert: OpwatchCannotJudge
         expr: |-
           avg by (cluster, job, namespace, workload, source) (avg_over_time(pod:inference_judged_ratio:busy[5m])) < 0.5
@@ -78,6 +81,7 @@ groups:
           summary: "Too little of the model's time can be judged, so a slowdown would go unnoticed."
           description: "Only {{ $value | humanizePercentage }} of the time of source {{ $labels.source }} of {{ $labels.namespace }}/{{ or $labels.workload $labels.job }} is judged."
           runbook_url: "docs/runbook.md#opwatchcannotjudge"
+          dashboard_url: "/d/opwatch-overview?viewPanel=12&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"
       - record: workload:inference_process_cpu_seconds:busy_rate
         expr: |-
           sum by (cluster, job, namespace, workload) (rate(inference_process_cpu_seconds_total[5m]))
@@ -101,6 +105,7 @@ groups:
           summary: "The model is busy, but its work no longer shows in its timings."
           description: "Timings cover {{ $value | humanizePercentage }} of the CPU time of {{ $labels.namespace }}/{{ or $labels.workload $labels.job }}, under a quarter of what they did."
           runbook_url: "docs/runbook.md#opwatchtimingsdriedup"
+          dashboard_url: "/d/opwatch-overview?viewPanel=18&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"
       - alert: OpwatchReportSlowdown
         expr: |-
           (
@@ -118,6 +123,7 @@ groups:
           summary: "The latest report or profile is slower than its baseline."
           description: "{{ or $labels.op \"The model\" }} in the latest {{ $labels.runtime }} report of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} takes {{ $value | printf \"%.2f\" }} times as long as its baseline."
           runbook_url: "docs/runbook.md#opwatchreportslowdown"
+          dashboard_url: "/d/opwatch-overview?viewPanel=13&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"
 
   - name: opwatch-kernels
     interval: 30s
@@ -172,6 +178,7 @@ groups:
           summary: "The newest revision is slower than earlier ones, shape by shape."
           description: "{{ or $labels.op \"The model\" }} in {{ $labels.namespace }}/{{ or $labels.workload $labels.job }} takes {{ $value | printf \"%.2f\" }} times as long as before the rollout."
           runbook_url: "docs/runbook.md#opwatchrolloutslowdown"
+          dashboard_url: "/d/opwatch-overview?viewPanel=17&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"
       # The lower third, not the median, so that one slow pod of two still stands out.
       - record: revision_kernel:inference_kernel_seconds:peer_mean
         expr: |-
@@ -203,6 +210,7 @@ groups:
           summary: "One pod is slower than the others of its revision, shape by shape."
           description: "{{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} takes {{ $value | printf \"%.2f\" }} times as long as its peers."
           runbook_url: "docs/runbook.md#opwatchpodslowerthanpeers"
+          dashboard_url: "/d/opwatch-overview?viewPanel=20&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"
 
   - name: opwatch-causes
     interval: 30s
@@ -221,6 +229,7 @@ groups:
           summary: "Much time goes to unoptimised reference kernels."
           description: "{{ or $labels.op \"The model\" }} in {{ $labels.namespace }}/{{ or $labels.workload $labels.job }} spends {{ $value | humanizePercentage }} of all op time in a reference kernel."
           runbook_url: "docs/runbook.md#opwatchreferencekernels"
+          dashboard_url: "/d/opwatch-op?viewPanel=4&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"
       - alert: OpwatchCompileChurn
         expr: |-
           sum by (cluster, job, namespace, workload, source) (rate(inference_op_compile_seconds_total{runtime!~"onednn_graph"}[5m]))
@@ -234,6 +243,7 @@ groups:
           summary: "Kernels are being created all the time."
           description: "{{ $labels.namespace }}/{{ or $labels.workload $labels.job }} spends {{ $value | humanizePercentage }} as much time creating kernels as running them."
           runbook_url: "docs/runbook.md#opwatchcompilechurn"
+          dashboard_url: "/d/opwatch-op?viewPanel=9&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"
       - alert: OpwatchMemoryGrowth
         expr: |-
           (
@@ -258,6 +268,7 @@ groups:
           summary: "Inference memory keeps growing."
           description: "{{ or $labels.allocator \"Resident memory\" }} of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} has grown steadily, to {{ $value | humanize1024 }}B."
           runbook_url: "docs/runbook.md#opwatchmemorygrowth"
+          dashboard_url: "/d/opwatch-overview?viewPanel=10&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"
 
   - name: opwatch-health
     interval: 30s
@@ -273,6 +284,7 @@ groups:
           summary: "A sidecar cannot be scraped."
           description: "The sidecar of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} does not answer. If it is not running, the pod is out of service, and timings are dropped once its volume is half full."
           runbook_url: "docs/runbook.md#opwatchdown"
+          dashboard_url: "/d/opwatch-health?viewPanel=9&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"
       - alert: OpwatchNoRecords
         expr: |-
           rate(opwatch_lines_read_total[5m]) > rate(opwatch_lines_matched_total[5m])
@@ -285,6 +297,7 @@ groups:
           summary: "Lines arrive, but none holds an op timing."
           description: "Source {{ $labels.source }} of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} reads {{ $value | humanize }} lines a second and recognises none."
           runbook_url: "docs/runbook.md#opwatchnorecords"
+          dashboard_url: "/d/opwatch-health?viewPanel=4&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"
       - alert: OpwatchLagging
         expr: |-
           opwatch_lag_bytes > 67108864 or opwatch_passthrough_lag_bytes > 67108864
@@ -295,6 +308,7 @@ groups:
           summary: "A sidecar does not keep up with its input."
           description: "Source {{ $labels.source }} of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} is {{ $value | humanize1024 }}B behind."
           runbook_url: "docs/runbook.md#opwatchlagging"
+          dashboard_url: "/d/opwatch-health?viewPanel=1&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"
       - alert: OpwatchInputLost
         expr: |-
           label_replace(opwatch_timings_dropped_total - (last_over_time(opwatch_timings_dropped_total[6h] offset 15m) or min_over_time(opwatch_timings_dropped_total[15m])) > 0, "counter", "opwatch_timings_dropped_total", "", "")
@@ -309,6 +323,7 @@ groups:
           summary: "Timings were lost, so totals and rates are too low."
           description: "{{ $labels.counter }} of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} has risen by {{ $value | humanize }}."
           runbook_url: "docs/runbook.md#opwatchinputlost"
+          dashboard_url: "/d/opwatch-health?viewPanel=6&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"
       - alert: OpwatchOutputLost
         expr: |-
           label_replace(opwatch_passthrough_dropped_bytes_total - (last_over_time(opwatch_passthrough_dropped_bytes_total[6h] offset 15m) or min_over_time(opwatch_passthrough_dropped_bytes_total[15m])) > 0, "counter", "opwatch_passthrough_dropped_bytes_total", "", "")
@@ -319,6 +334,7 @@ groups:
           summary: "Some of the application's output was never passed on."
           description: "{{ $value | humanize1024 }}B of the output of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} were truncated or removed before their turn."
           runbook_url: "docs/runbook.md#opwatchoutputlost"
+          dashboard_url: "/d/opwatch-health?viewPanel=7&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"
       - alert: OpwatchInputRejected
         expr: |-
           increase(opwatch_rejected_total[5m])
@@ -331,6 +347,7 @@ groups:
           summary: "Input is being skipped."
           description: "Source {{ $labels.source }} of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} skipped {{ $value | humanize }} as {{ $labels.reason }}."
           runbook_url: "docs/runbook.md#opwatchinputrejected"
+          dashboard_url: "/d/opwatch-health?viewPanel=5&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"
       - alert: OpwatchDiskFilling
         expr: |-
           opwatch_disk_bytes > 1610612736 and opwatch_bytes_reclaimed_total > 0
@@ -341,6 +358,7 @@ groups:
           summary: "Input that cannot be reclaimed is filling the volume."
           description: "The files of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} take {{ $value | humanize1024 }}B. The pod is evicted at the volume's limit."
           runbook_url: "docs/runbook.md#opwatchdiskfilling"
+          dashboard_url: "/d/opwatch-health?viewPanel=7&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"
       - alert: OpwatchSeriesOverflow
         expr: |-
           rate(opwatch_series_overflow_total[5m]) > 0
@@ -351,6 +369,7 @@ groups:
           summary: "New ops are being folded into __other__."
           description: "Source {{ $labels.source }} of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} is at its series cap. Totals are still right."
           runbook_url: "docs/runbook.md#opwatchseriesoverflow"
+          dashboard_url: "/d/opwatch-health?viewPanel=6&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"
       - alert: OpwatchReclaimFailing
         expr: |-
           increase(opwatch_reclaim_errors_total[5m]) > 0
@@ -361,6 +380,7 @@ groups:
           summary: "Disk space cannot be reclaimed."
           description: "The log volume of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} is filling, and the pod is evicted at its limit."
           runbook_url: "docs/runbook.md#opwatchreclaimfailing"
+          dashboard_url: "/d/opwatch-health?viewPanel=6&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"
       - alert: OpwatchStateNotSaved
         expr: |-
           increase(opwatch_state_errors_total{operation="save"}[5m]) > 2
@@ -371,6 +391,7 @@ groups:
           summary: "The state cannot be saved."
           description: "{{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} reclaims no disk space while it cannot save."
           runbook_url: "docs/runbook.md#opwatchstatenotsaved"
+          dashboard_url: "/d/opwatch-health?viewPanel=6&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"
       - alert: OpwatchNoOpSamples
         expr: |-
           inference_probe_info{state=~"error|no memory.*"}
@@ -381,6 +402,7 @@ groups:
           summary: "The probe times calls but cannot sample ops, so findings will name no layer."
           description: "The probe of {{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} samples no {{ $labels.runtime }} ops: {{ $labels.state }}."
           runbook_url: "docs/runbook.md#opwatchnoopsamples"
+          dashboard_url: "/d/opwatch-overview?viewPanel=4&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"
       - alert: OpwatchBaselineUnusable
         expr: |-
           opwatch_baseline_file_usable == 0
@@ -391,3 +413,4 @@ groups:
           summary: "The pinned baseline file cannot be used."
           description: "{{ $labels.namespace }}/{{ or $labels.pod $labels.instance }} judges by an older or a learned baseline, since the pinned file is missing or damaged."
           runbook_url: "docs/runbook.md#opwatchbaselineunusable"
+          dashboard_url: "/d/opwatch-health?viewPanel=6&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}"

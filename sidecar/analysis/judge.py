@@ -74,6 +74,10 @@ def _judge_scene(scene: Scene, expectations: Expectations) -> Verdict:
         verdict.summary = (
             f"{scene.whole.count} executions are too few to tell, and {MIN_EXECUTIONS} are needed"
         )
+    elif steady.lost - steady.margin >= (policy.part_ratio - 1) * steady.expected:
+        verdict.summary = (
+            f"it takes {steady.lasting_ratio:.2f} times as long, but the runs are too unsteady to tell"
+        )
     else:
         verdict.verdict = "no regression"
         verdict.summary = (

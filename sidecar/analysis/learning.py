@@ -20,7 +20,7 @@ SETTLED_FACTOR = 10  # times `learn_executions`: from there on a kernel's time i
 
 def evidence(profile: Profile, learn_executions: int) -> float:
     """1 when the profile spans many requests. Executions count by their time, so short ones add little."""
-    all_times = _main_times(profile)
+    all_times = main_times(profile)
     seconds = sum(times.seconds for times in all_times)
     if not seconds:
         return profile.executions / (MAX_REPEATS * learn_executions)
@@ -32,7 +32,7 @@ def evidence(profile: Profile, learn_executions: int) -> float:
 def progress(profile: Profile, learn_executions: int) -> float:
     """1 when it is enough for a baseline. While shapes still vary, that takes some seconds of op time."""
     found = evidence(profile, learn_executions)
-    by_count = sorted(_main_times(profile), key=lambda times: times.count)
+    by_count = sorted(main_times(profile), key=lambda times: times.count)
     reached = list(accumulate(times.seconds for times in by_count))
     usual = next(
         (t.count for t, so_far in zip(by_count, reached, strict=True) if 2 * so_far >= reached[-1]), 0
@@ -86,7 +86,7 @@ def lowered(baseline: Profile, trial: Profile, ratio: float) -> Profile:
     return result
 
 
-def _main_times(profile: Profile) -> list[Times]:
+def main_times(profile: Profile) -> list[Times]:
     """Whole calls, where the probe times them."""
     calls = [times for kernel, times in profile.times.items() if kernel.runtime == runtimes.CALLS]
     return calls or list(profile.times.values())

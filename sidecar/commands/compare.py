@@ -6,10 +6,12 @@ from contextlib import nullcontext
 import msgspec
 
 from sidecar import units
+from sidecar.analysis.expectations import Expectations
 from sidecar.analysis.verdicts import Change, Finding, Verdict
 from sidecar.errors import UserError
 from sidecar.export import tables
 from sidecar.formats.registry import unpacked_head
+from sidecar.model.records import clean
 from sidecar.pipeline import finished
 from sidecar.store import baseline_file
 from sidecar.store.profiles import Profile
@@ -35,6 +37,15 @@ def write_baseline(paths: Sequence[str]) -> str:
     if left_out:
         finished.warn(f"left out the {left_out} cheapest kernels, so that the file fits a ConfigMap")
     return content.decode()
+
+
+def page_of(result: Verdict, old: Expectations, new: Profile, title: str) -> str:
+    from sidecar.web import page, views
+
+    source = msgspec.structs.asdict(result) | {"source": clean(title), "ops": [], "kernels": []}
+    if result.verdict == "could not compare":
+        source["ratio"] = None
+    return page.render({"mode": "compare", "view": {"sources": [source]}, "rows": views.rows_of(new, old)})
 
 
 def render(result: Verdict, format: str) -> str:

@@ -14,21 +14,21 @@ from sidecar.export import tables
 from sidecar.model.catalog import CATALOG
 from sidecar.model.records import clean
 from sidecar.pipeline import finished
-from sidecar.store.totals import Totals
+from sidecar.store.totals import Store, Totals
 
 # 1, 1.05, 1.1 ... in each decade from 1 ns to a day: quantiles are at most 5% high.
 _STEPS = (*range(100, 200, 5), *range(200, 500, 10), *range(500, 1000, 25))
 FINE_BUCKETS = tuple(float(f"{step}e{power}") for power in range(-11, 3) for step in _STEPS)
+ROOFLINE_POINTS = 15
 _LOSSES = ("opwatch_rejected", "opwatch_timings_dropped")
 
 
 def render(paths: Sequence[str], format: str, by: Grouping, top: int, peaks: Peaks) -> str:
     limits = msgspec.structs.replace(finished.LIMITS, buckets=FINE_BUCKETS, max_samples=10_000_000)
-    totals = finished.load(paths, limits).totals()
+    store = finished.load(paths, limits)
+    totals = store.totals()
     if format == "html":
-        from sidecar.web import page
-
-        return page.report(totals, clean(", ".join(paths)), peaks)
+        return _page(store, clean(", ".join(paths)), by, top, peaks)
     rows = [item.row for item in ranking.rank(totals, by, peaks)][: top or None]
     if by in ("layer", "block") and not rows:
         finished.warn("this input names no layers; `opwatch run --record` gives them for a Python model")
@@ -42,6 +42,31 @@ def render(paths: Sequence[str], format: str, by: Grouping, top: int, peaks: Pea
         }
         return msgspec.json.format(msgspec.json.encode(document)).decode() + "\n"
     return _csv(rows) if format == "csv" else _table(rows, totals)
+
+
+def _page(store: Store, title: str, by: Grouping, top: int, peaks: Peaks) -> str:
+    from sidecar.web import page, views
+
+    totals, source = (
+        store.totals(),
+        {"source": title, "findings": []} | views.facts_of(store, finished.SOURCE),
+    )
+    rows = views.lifetime_rows(store, finished.SOURCE, store.take_profile(finished.SOURCE))
+    data = {
+        "mode": "report",
+        "title": title,
+        "by": by,
+        "top": top,
+        "view": {"sources": [source]},
+        "rows": rows,
+    }
+    for grouping in ("kernel", "op"):
+        ranked = [item.row for item in ranking.rank(totals, grouping, peaks)]
+        if points := [row for row in ranked if row.flops_per_byte and row.flops_per_second]:
+            roof = ranking.device_peaks(totals, peaks)[_side(points[0])]
+            points = [row for row in points if _side(row) == _side(points[0])][: top or ROOFLINE_POINTS]
+            return page.render(data | {"roofline": {"rows": points, "peaks": roof if all(roof) else None}})
+    return page.render(data)
 
 
 def _figures(totals: Totals) -> list[dict[str, str | float]]:

@@ -35,7 +35,7 @@ def run(
     environment: Mapping[bytes, bytes] = supervisor.original_environment(
         Path("/proc/self/environ").read_bytes()
     )
-    probe = injection.is_python(command, environment) if probe is None else probe
+    probe = injection.runs_python(command, environment) if probe is None else probe
     relay = injection.wants_relay(environment, probe) if relay is None else relay
     max_bytes = max_bytes or (RECORDED_BYTES if record else LIVE_BYTES)
     with (

@@ -32,7 +32,8 @@ RECLAIM_BYTES = 32 << 20  # reclaim early when this much has been read
 MUCH_BYTES = 1 << 20
 CATCH_UP_SECONDS = 0.02  # how long a snapshot waits for unread input
 RESTART_CATCH_UP_SECONDS = 5
-ROUND_SECONDS = 30  # between verdicts, when nobody asks for one
+ROUND_SECONDS = 3  # between verdicts, if that takes under a thousandth of a core
+MAX_ROUND_SECONDS = 30
 
 
 class Engine:
@@ -61,7 +62,7 @@ class Engine:
         self._reading = Reading(self.store, state.profile_digests, self.rounds)
         own_files = [*StateFile(folder).paths(), os.path.abspath(config.baseline)]
         self.ingest = Ingest(config, state.files, self._reading, self.store, own_files, wake, clock)
-        self._pinned = PinnedBaseline(config.baseline, self.store, self.rounds) if config.baseline else None
+        self.pinned = PinnedBaseline(config.baseline, self.store, self.rounds) if config.baseline else None
         if self.state_file:
             self.store.count("opwatch_state_errors", "load", by=self.state_file.damaged)
             self.store.count("opwatch_state_errors", "save", by=0)
@@ -69,7 +70,7 @@ class Engine:
         self._reclaimer = Reclaimer(self.ingest, self.store, self._save, clock)
         self._cpu_by_process: dict[str, float] = {}
         self._matched_cpu_seconds = 0.0
-        self._save_cost = 0.0
+        self._save_cost = self._round_cost = 0.0
         self._read_at_save = self.bytes_read()
         self._scan_wanted = False
         self._scan(start_at_end=config.start_at_end and not saved)
@@ -92,7 +93,7 @@ class Engine:
             self._polled_at = now
             self.ingest.files.poll()
         busy = self.ingest.step()
-        if now - self._judged_at >= ROUND_SECONDS:
+        if now - self._judged_at >= min(MAX_ROUND_SECONDS, max(ROUND_SECONDS, 1000 * self._round_cost)):
             self.judge()
         if (not busy and self._reclaimer.empty_logs_without_holes()) or self._save_is_due(now):
             self.checkpoint()
@@ -111,9 +112,10 @@ class Engine:
 
     def judge(self) -> None:
         """Bring the verdicts up to what has been read."""
+        started = time.thread_time()
         self._reading.drain()
         self.rounds.end_all()
-        self._judged_at = self._clock()
+        self._judged_at, self._round_cost = self._clock(), time.thread_time() - started
 
     def checkpoint(self) -> None:
         started = time.thread_time()
@@ -138,6 +140,12 @@ class Engine:
 
     def bytes_read(self) -> float:
         return sum(self.store.figures.get(("opwatch_bytes_read", source.name), 0) for source in self._sources)
+
+    def profiles_read(self) -> float:
+        """Safe to call from any thread."""
+        return sum(
+            self.store.figures.get(("opwatch_profiles_read", source.name), 0) for source in self._sources
+        )
 
     def close(self) -> None:
         self.ingest.pickup.stop()
@@ -187,8 +195,8 @@ class Engine:
     def _scan(self, start_at_end: bool = False) -> None:
         self._scan_wanted = False
         started = time.thread_time()
-        if self._pinned:
-            self._pinned.refresh()
+        if self.pinned:
+            self.pinned.refresh()
         self.ingest.files.scan(start_at_end)
         self._scan_cost = time.thread_time() - started
         self._scanned_at = self._polled_at = self._clock()
@@ -226,8 +234,8 @@ class Engine:
             ((name, source.name), sizes[name, source.name]) for name in names for source in self._sources
         )
         yield from self.rounds.gauges()
-        if self._pinned:
-            yield ("opwatch_baseline_file_usable",), self._pinned.usable
+        if self.pinned:
+            yield ("opwatch_baseline_file_usable",), self.pinned.usable
         if self._config.process_pattern:
             yield from self._matched_processes()
 

@@ -10,15 +10,20 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
+import msgspec
+
 from sidecar import __version__
 from sidecar.config import Config
+from sidecar.daemon.captures import Captures
 from sidecar.daemon.engine import CATCH_UP_SECONDS, POLL_SECONDS, Engine
+from sidecar.daemon.overview import overview
 from sidecar.daemon.scrapers import Client, Scrapers
 from sidecar.events import log
 from sidecar.inputs.discovery import root_of
 from sidecar.inputs.watcher import Watcher
 from sidecar.pipeline.rounds import Rounds
 from sidecar.store.totals import Totals
+from sidecar.web import views
 from sidecar.web.routes import Routes
 from sidecar.web.server import Server, Tls
 
@@ -30,7 +35,8 @@ T = TypeVar("T")
 
 
 class Daemon:
-    def __init__(self, config: Config, notice: Callable[[], str] = str) -> None:
+    def __init__(self, config: Config, notice: str = "") -> None:
+        self._notice = notice
         self._config = config
         self._sources = config.all_sources()
         self._requests: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
@@ -41,9 +47,10 @@ class Daemon:
             signal.signal(number, self._on_signal)
         labels = {"": config.labels} | {source.name: source.labels for source in self._sources}
         tls = Tls(config.tls_cert, config.tls_key, config.tls_client_ca) if config.tls_cert else None
-        routes = Routes(self, labels, config.max_samples, notice)
+        routes = Routes(self, labels, config.max_samples, bool(config.tls_client_ca))
         self._server = Server(config.address(), routes.answer, tls, config.client_timeout_seconds)
         self._engine = Engine(config, wake=self._wake)
+        self._captures = Captures(config, self._engine.profiles_read) if config.capture_server else None
         self._watcher = Watcher(self._on_folder_change) if config.watch else None
         self._watched_at = -float(WATCH_SECONDS)
 
@@ -51,6 +58,8 @@ class Daemon:
         threading.Thread(target=self._server.serve_forever, args=[3600], name="server", daemon=True).start()
         self._announce()
         self._work_until(lambda: bool(self._stop_signal))
+        if self._captures:
+            self._captures.close()
         if self._stop_signal == signal.SIGTERM:
             self._finish()
         self._engine.judge()
@@ -58,16 +67,25 @@ class Daemon:
         self._engine.close()
         log.info("stopped")
 
-    # The next four are called from the server's threads.
+    # The next five are called from the server's threads.
 
     def is_healthy(self) -> bool:
         return time.monotonic() - self._alive_at < HUNG_SECONDS
 
-    def snapshot(self) -> Totals:
-        return self._ask(self._engine.snapshot)
+    def overview(self, with_paths: bool) -> bytes:
+        return self._ask(
+            lambda: msgspec.json.encode(overview(self._engine, self._config, self._notice, with_paths))
+        )
+
+    def rows(self, source: str, range: str) -> list[views.Row]:
+        return self._ask(
+            lambda: views.live_rows(self._engine.rounds, self._engine.store, source, range, time.time())
+        )
 
     def scrape(self, client: Client) -> tuple[Totals, Callable[[], None]]:
         snapshot, covered = self._ask(lambda: (self._engine.snapshot(), self._engine.bytes_read()))
+        if self._captures:
+            snapshot.figures += self._captures.figures.items()
 
         def delivered() -> None:
             self._scrapers.note(client, covered)

@@ -120,6 +120,8 @@ CATALOG = {
     "opwatch_passthrough_dropped_bytes": _counter(
         SOURCE, "Bytes truncated or removed before their turn to pass."
     ),
+    "opwatch_captures": _counter(("outcome",), "Captures that an LLM server was asked for."),
+    "opwatch_capture_duration_seconds": _gauge((), "How long the latest one took, until it was counted."),
     "opwatch_state_errors": _counter(("operation",), "Failures to load or save the state."),
     "opwatch_baseline_errors": _counter((), "Pinned baseline files that could not be used."),
     "opwatch_baseline_file_usable": _gauge((), "1 if the pinned file, as it is now, is in force."),

@@ -1,16 +1,19 @@
-"""Hands each source's fresh executions to its watch, and turns the watch's answers into metrics."""
+"""Hands each source's fresh executions to its watch, and turns its answers into metrics and history."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
 
+from sidecar.analysis import causes, learning
 from sidecar.analysis.expectations import Expectations
 from sidecar.analysis.matching import Row
 from sidecar.pipeline.watch import SavedWatch, Watch
+from sidecar.store.history import Periods, Place, Point, Spent
 from sidecar.store.op_table import Sums
 from sidecar.store.profiles import Profile
 from sidecar.store.totals import SeriesKey, Store
 
 MAX_FINDING_SERIES = 5  # for each source
+POINT_SECONDS = 2
 
 
 class Rounds:
@@ -26,6 +29,11 @@ class Rounds:
         self._store = store
         self._clock = clock
         self._ended_at = dict.fromkeys(saved, clock())
+        self.periods = {name: Periods() for name in saved}
+        self._charted = {name: Profile(runtimes=store.take_profile(name).runtimes) for name in saved}
+        for watch in self.watches.values():
+            if watch.input_at:
+                watch.history.mark(clock(), "opwatch restarted")
 
     def pin(self, baseline: Profile) -> None:
         self.pinned, expectations = baseline, Expectations(baseline)
@@ -39,12 +47,13 @@ class Rounds:
     def end(self, source: str, report_runtime: str | None = None) -> None:
         """The store must hold all that has been read of the source."""
         fresh, watch, now = self._store.take_profile(source), self.watches[source], self._clock()
-        fresh.add_usage("op_seconds", sum(times.seconds for times in fresh.times.values()))
+        fresh.add_usage("op_seconds", sum(times.seconds for times in learning.main_times(fresh)))
         if "cpu_seconds" not in fresh.usage and "cpu_seconds" not in watch.learned.usage:
             fresh.add_usage("wall_seconds", now - self._ended_at[source])
         self._ended_at[source] = now
         rows = watch.take(fresh, now, is_report=report_runtime is not None)
         self._count(watch, rows, sum(made.seconds for made in fresh.creations.values()))
+        self._chart(watch, fresh, rows, now)
         if report_runtime is not None and fresh.times:
             self._describe_report(source, report_runtime, rows)
 
@@ -75,6 +84,27 @@ class Rounds:
                 yield ("inference_finding_lost_share", *labels), finding.lost_share
                 yield ("inference_finding_info", *labels, finding.layer, watch.first_evidence(finding)), 1
 
+    def _chart(self, watch: Watch, fresh: Profile, rows: list[Row], now: float) -> None:
+        source, history, since_point = watch.source, watch.history, self._charted[watch.source]
+        if self._store.starts.pop(source, 0) and history.points and since_point.runtimes:
+            history.mark(now, "the model restarted")
+        for change in causes.differences(since_point, fresh, set(fresh.runtimes)):
+            history.mark(now, change)
+        since_point.merge(Profile(runtimes=fresh.runtimes, usage=fresh.usage))
+        if not fresh.times:
+            return
+        rows = rows or [Row(kernel, times, times, None) for kernel, times in fresh.times.items()]
+        self.periods[source].add(now, map(_place_and_time, rows))
+        if not history.points or now - history.points[-1].at >= POINT_SECONDS:
+            verdict = (
+                watch.verdict if watch.verdict and watch.verdict.verdict != "could not compare" else None
+            )
+            figures = (verdict and verdict.ratio, verdict and verdict.typical_ratio, causes.load(since_point))
+            whole, typical, load = (round(one, 3) if isinstance(one, float) else None for one in figures)
+            memory = self._store.figures.get(("inference_process_resident_bytes", source))
+            history.add(Point(round(now), whole, typical, load, memory))
+            since_point.usage = {}
+
     def _count(self, watch: Watch, rows: list[Row], creation_seconds: float) -> None:
         """A short round may seem to hold new work by chance. That counts only once it is a finding."""
         causes = {finding.cause: finding for finding in watch.findings}
@@ -104,6 +134,14 @@ class Rounds:
         figures.pop(key := ("inference_report_slowdown_ratio", source, runtime), None)
         if whole.expected:
             figures[key] = whole.compared / whole.expected
+
+
+def _place_and_time(row: Row) -> tuple[Place, Spent]:
+    kernel, times = row.kernel, row.times
+    judged = (times.seconds, row.expected_mean * times.count) if row.is_judged else (0, 0)
+    return (kernel.runtime, kernel.device, kernel.op, kernel.layer), Spent(
+        times.count, times.seconds, *judged
+    )
 
 
 def _merged(profiles: Iterator[Profile]) -> Profile:

@@ -14,6 +14,7 @@ from sidecar.analysis.expectations import Expectations
 from sidecar.analysis.judge import judge
 from sidecar.analysis.matching import Row, match
 from sidecar.analysis.verdicts import Finding, Policy, Verdict
+from sidecar.store.history import History
 from sidecar.store.profiles import PackedProfile, Profile
 
 RECENT_SECONDS = 300
@@ -27,6 +28,7 @@ MIN_ROUND_LINES = 2000
 PAUSE_SECONDS_PER_KERNEL = 0.02  # keeps judging to a thousandth of a core
 
 POLICY = Policy()
+SMALL_STEP = math.log(POLICY.whole_ratio) / 2
 
 Stage = Literal["warming up", "learning", "judging"]
 
@@ -37,6 +39,7 @@ class SavedWatch(Struct):
     reports: int = 0
     findings: list[Finding] = []
     input_at: float = 0
+    history: History = field(default_factory=History)
 
 
 class Watch:
@@ -48,6 +51,7 @@ class Watch:
         self.verdict: Verdict | None = None
         self.findings = saved.findings
         self.input_at = saved.input_at
+        self.history = saved.history
         self.lines_left = 0  # until the next round must end
         self._learn_executions = learn_executions
         self._max_kernels = max_kernels
@@ -77,7 +81,12 @@ class Watch:
 
     def saved(self) -> SavedWatch:
         return SavedWatch(
-            self.stage, PackedProfile.of(self.learned), self._reports, self.findings, self.input_at
+            self.stage,
+            PackedProfile.of(self.learned),
+            self._reports,
+            self.findings,
+            self.input_at,
+            self.history,
         )
 
     def is_stale(self, now: float) -> bool:
@@ -168,14 +177,17 @@ class Watch:
         trial, verdict = self._trial, judge(expectations, self._trial, POLICY)
         step = _step(self._earlier, verdict)
         turned = self._earlier is not None and _causes(verdict) != _causes(self._earlier)
-        in_doubt = verdict.is_faster or (turned and step < math.log(CLEAR_RATIO))
+        is_clear = step >= math.log(max(CLEAR_RATIO, verdict.detectable_ratio or 1))
+        is_unsure = not verdict.findings and (verdict.lasting_ratio or 1) >= POLICY.whole_ratio
+        in_doubt = verdict.is_faster or is_unsure or (turned and not is_clear)
         if in_doubt and not confirmed:
             return None
         self._trial = Profile()
         if self._pinned is None and self._improve_baseline(expectations, trial, verdict):
             self.recent, self._recent_at = trial, now
             return None
-        changed = step >= math.log(CLEAR_RATIO) or (turned and step >= math.log(POLICY.whole_ratio) / 2)
+        # A finding does not end because a short trial is too unsteady to show it.
+        changed = is_clear or (turned and not (is_unsure and self.findings) and step >= SMALL_STEP)
         if changed or self._earlier is None or now - self._recent_at >= RECENT_SECONDS:
             self.recent, self._recent_at = trial, now
             return verdict
@@ -222,7 +234,7 @@ class Watch:
 def _step(earlier: Verdict | None, later: Verdict) -> float:
     if earlier is None:
         return 0
-    if (earlier.verdict == "could not compare") != (later.verdict == "could not compare"):
+    if len({one.lost_sight or one.overlap < POLICY.min_overlap for one in (earlier, later)}) > 1:
         return math.inf
     return abs(math.log((later.lasting_ratio or 1) / (earlier.lasting_ratio or 1)))
 

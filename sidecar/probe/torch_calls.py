@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import os
 import sys
-from contextvars import ContextVar
 from collections.abc import Callable
+from contextvars import ContextVar
 from time import perf_counter, thread_time
 from types import CodeType
 from typing import Any

@@ -16,7 +16,7 @@ VERBOSE_VARIABLES = (
     b"ZENDNN_PRIMITIVE_LOG_ENABLE",
 )
 
-_PYTHON = re.compile(rb"python[\d.]*t?$")
+_PYTHON = re.compile(rb"python[\d.]*t?$|.*\.py$")
 # Any Python that the command starts reads this, also a very old one.
 _SITECUSTOMIZE = """\
 import sys
@@ -45,19 +45,21 @@ _start(%a, %a, %a)
 """
 
 
-def is_python(command: Sequence[str], environment: Mapping[bytes, bytes]) -> bool:
+def runs_python(command: Sequence[str], environment: Mapping[bytes, bytes]) -> bool:
+    """Also behind a launcher, as in `numactl -N 0 python serve.py` or `sh -c 'exec gunicorn app'`."""
+    words = [*map(os.fsencode, command[:1]), *os.fsencode(" ".join(command[1:])).split()]
+    return any(_is_python(word, environment.get(b"PATH", b"")) for word in words)
+
+
+def _is_python(program: bytes, search_path: bytes) -> bool:
     """An interpreter, or a script for one, such as gunicorn."""
-    program = os.fsencode(command[0])
     if _PYTHON.match(os.path.basename(program)):
         return True
-    for folder in [b""] if b"/" in program else environment.get(b"PATH", b"").split(b":"):
-        try:
-            with open(os.path.join(folder, program), "rb") as script:
-                head = script.read(512)
-        except OSError:
-            continue
-        # pip starts a script through sh, on its second line, if the interpreter's path is long.
-        return bool(re.match(rb"#!(/bin/sh\n'''exec')?.*python", head))
+    for folder in [b""] if b"/" in program else search_path.split(b":"):
+        if os.path.isfile(path := os.path.join(folder, program)) and os.access(path, os.R_OK):
+            with open(path, "rb") as script:
+                # pip starts a script through sh, on its second line, if the interpreter's path is long.
+                return bool(re.match(rb"#!(/bin/sh\n'''exec')?.*python", script.read(512)))
     return False
 
 

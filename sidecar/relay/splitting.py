@@ -25,9 +25,11 @@ _ONEDNN = (
 _TIMED = rb"(?:exec|create|compile)(?::\w*(?:hit|miss|blob))?+,"
 _ROUTINE = rb"MKL_VERBOSE [\w:\[\]<>]++\("
 _ZENDNN = rb"\[PROF:\w\]\[[\d.]++\] zendnn_primitive_(?:execute|create),"
+# The first two are today's usual lines. The later ones cover them too, at half the speed.
 _TIMING = b"|".join(
     (
-        rb"(?:onednn_verbose,v1,primitive,exec,.*,[0-9.]++\n)++",  # today's usual line, at twice the speed
+        rb"(?:onednn_verbose,v1,primitive,exec,.*,[0-9.]++\n)++",
+        rb"(?:MKL_VERBOSE [A-Z]++\(.* NThr:[0-9]++\n)++",
         rb"%b%b.*,[0-9.e+-]++\r?\n" % (_ONEDNN, _TIMED),
         rb"%binfo,.*+\n" % _ONEDNN,
         rb"%b.*\) \w.*+\n|MKL_VERBOSE (?:oneMKL|Intel\(R\) MKL) \d.*+\n" % _ROUTINE,

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
 
 import msgspec
@@ -99,6 +99,7 @@ class Store:
         self.layers = LayerTable(saved.layers)
         self.figures = dict(saved.figures)
         self.info = {(source, info.runtime): info for source, info in saved.info}
+        self.starts = Counter[str]()  # by source: how often a runtime has announced itself
         self._profiles: dict[str, Profile] = defaultdict(Profile)
 
     def add(self, source: str, records: Iterable[Entry]) -> None:
@@ -249,6 +250,7 @@ class Store:
 
     def _add_info(self, source: str, new: RuntimeInfo) -> None:
         key = (source, new.runtime)
+        self.starts[source] += bool(new.version and not new.probe)
         self.info[key] = _merged(new, self.info.get(key, new))
 
 

@@ -14,17 +14,14 @@ from sidecar.export.prometheus import SnapshotCollector
 from sidecar.pipeline.rounds import Rounds
 from sidecar.store import baseline_file
 from sidecar.store.totals import Totals
-from sidecar.web import api
+from sidecar.web import api, page, views
 from sidecar.web.server import HEALTH_PATH, Request, Response
 
 T = TypeVar("T")
 
 JSON = {"Content-Type": "application/json", "Cache-Control": "no-store"}
-PAGE_HEADERS = {
-    "Content-Type": "text/html; charset=utf-8",
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
-    "Cache-Control": "no-store",
-}
+HTML = {"Content-Type": "text/html; charset=utf-8", "Cache-Control": "no-store"}
+LOCAL_ADDRESSES = ("127.0.0.1", "::1", "::ffff:127.0.0.1")  # which is also where a port-forward comes from
 HUNG = Response(b"ingest is not responding\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
 NOT_FOUND = Response(
     b"try /, /metrics, /findings, /baseline, /recent or /healthz\n", status=HTTPStatus.NOT_FOUND
@@ -33,7 +30,8 @@ NOT_FOUND = Response(
 
 class Backend(Protocol):
     def is_healthy(self) -> bool: ...
-    def snapshot(self) -> Totals: ...
+    def overview(self, with_paths: bool) -> bytes: ...
+    def rows(self, source: str, range: str) -> list[views.Row]: ...
     def scrape(self, client: tuple[str, str]) -> tuple[Totals, Callable[[], None]]:
         """A snapshot, and what to call once it has been delivered."""
 
@@ -47,12 +45,12 @@ class Routes:
         backend: Backend,
         static_labels: Mapping[str, Mapping[str, str]],
         max_samples: int,
-        notice: Callable[[], str],
+        clients_are_known: bool,
     ) -> None:
         self._backend = backend
         self._static_labels = static_labels
         self._max_samples = max_samples
-        self._notice = notice
+        self._clients_are_known = clients_are_known
         # One thread renders everything: that bounds memory, which malloc keeps apart for each thread.
         self._renderer = ThreadPoolExecutor(1, "render")
 
@@ -91,11 +89,13 @@ class Routes:
             profile = backend.ask_rounds(lambda rounds: rounds.recent(source))
             return Response(baseline_file.encode(profile, baseline_file.MAX_READ_BYTES // 2)[0], JSON)
         if request.path == "/":
-            from sidecar.web import page  # Jinja2 costs 2 MB, and most pods never show the page
-
+            return Response(page.render({"mode": "live"}).encode(), HTML)
+        if request.path == "/view":
             return Response(
-                page.status(backend.snapshot(), self._findings(), self._notice()).encode(), PAGE_HEADERS
+                backend.overview(self._clients_are_known or request.address in LOCAL_ADDRESSES), JSON
             )
+        if request.path == "/view/rows" and source:
+            return Response(msgspec.json.encode(backend.rows(source, request.query.get("range", ""))), JSON)
         return NOT_FOUND
 
     def _findings(self) -> api.Findings:

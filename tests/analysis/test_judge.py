@@ -403,3 +403,10 @@ def test_faster_needs_the_same_certainty():
         False,
         False,
     ]
+
+
+def test_a_large_loss_that_may_be_chance_is_not_called_fine():
+    assert [verdict({A: [1] * 40}, {A: [1] * 35 + [time] * 5}).verdict for time in (2.5, 4)] == [
+        "no regression",
+        "could not compare",
+    ]

@@ -195,3 +195,11 @@ def test_a_stored_state_opens_whole_and_judges_by_what_it_had_learned(harness, v
 def test_hours_of_unchanged_runs_with_changing_traffic_raise_nothing(harness):
     names = ["good", "good-again", "mix-shift", "good-again", "good-again", "good", "mix-shift", "good"]
     assert {feed(harness, cnn(name)(), seconds=200)["verdict"] for name in names} == {"no regression"}
+
+
+def test_rare_long_stalls_become_a_finding_though_no_single_scrape_shows_them(harness):
+    feed(harness, usual())
+    for number in range(12):
+        stalls = line(40, shape="16x256:256x256") * (1 + 7 * (number % 2))
+        found = feed(harness, at_speed(1, 80) + stalls)
+    assert [finding["cause"] for finding in found["findings"]] == ["stalls"]

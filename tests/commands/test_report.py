@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.support import DATA, OPWATCH, line, report, run
+from tests.support import DATA, OPWATCH, ROOT, line, report, run
 
 RESNET = DATA / "onednn/v3.12-torch-resnet18.log"
 
@@ -85,13 +85,25 @@ def test_names_stay_text():
         for row in csv.DictReader(io.StringIO(run("report", "-", "--format", "csv", input=log).stdout))
     }
     assert cells == {"'=cmd|x", "<script>\ufffd"}
-    page = run("report", "-", "--format", "html", input=log).stdout
-    assert ("<script" in page, "&lt;script&gt;" in page, "<circle" in page) == (False, True, False)
+    assert "<script>\ufffd" not in run("report", "-", "--format", "html", input=log).stdout
 
 
-def test_the_html_report_has_a_roofline():
-    page = run("report", RESNET, "--format", "html", "--peak-gflops", 150, "--peak-gbps", 30).stdout
-    assert (page.count("<circle"), page.count("<polyline"), "refresh" in page) == (11, 1, False)
+def test_layers_and_repeated_blocks(tmp_path):
+    path = ROOT / "sidecar/commands/demo/distilbert.timings.gz"
+    layers, blocks = (report(path, "--by", by) for by in ("layer", "block"))
+    assert {row["layer"] for row in blocks["ops"][:2]} == {f"transformer.layer.*.ffn.lin{n}" for n in (1, 2)}
+    assert len(layers["ops"]) > 4 * len(blocks["ops"]) and 0.8 < layers["seen"] < 1
+    assert sum(row["self_seconds"] for row in layers["ops"]) == pytest.approx(
+        sum(row["self_seconds"] for row in blocks["ops"])
+    )
+    assert [row["op"] for row in layers["calls"]] == ["DistilBertModel"]
+    onnx = report(DATA / "onnxruntime/cnn.json", "--by", "layer")
+    assert (
+        all(row["layer"] for row in onnx["ops"])
+        and 0.5 < onnx["seen"] <= 1
+        and report(RESNET)["seen"] is None
+    )
+    assert "names no layers" in run("report", RESNET, "--by", "layer").stderr
 
 
 def test_progress_shows_on_a_terminal_only(tmp_path):

@@ -1,58 +1,206 @@
-"""The demo and the HTML report in real Chromium."""
+"""The page, live and as a file, in real Chromium. SCREENSHOTS names a folder for a picture of each view."""
 
+import os
+import re
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
+from tests.scenarios import layers, served, usual
 from tests.support import DATA, append, line, run
 
 pytestmark = pytest.mark.e2e
+expect.set_options(timeout=20_000)
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def browser():
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        yield browser.new_page(viewport={"width": 1200, "height": 900})
+        yield (browser := playwright.chromium.launch(executable_path=shutil.which("chromium")))
         browser.close()
 
 
-def test_a_newcomer_sees_the_regression_within_a_minute_without_reloading(page, serve):
+@pytest.fixture
+def page(browser):
+    page, errors = browser.new_page(viewport={"width": 1200, "height": 900}), []
+    page.on("pageerror", lambda error: errors.append(error))
+    yield page
+    page.close()
+    assert errors == []
+
+
+def picture(page, name):
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{name}.png", full_page=True)
+
+
+def contrast(page, selector):
+    def luminance(colour):
+        channels = [int(number) / 255 for number in re.findall(r"\d+", colour)[:3]]
+        linear = [one / 12.92 if one <= 0.04045 else ((one + 0.055) / 1.055) ** 2.4 for one in channels]
+        return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2]
+
+    colours = page.locator(selector).first.evaluate("""(element) => {
+        let behind = element;
+        while (getComputedStyle(behind).backgroundColor === "rgba(0, 0, 0, 0)") behind = behind.parentElement;
+        return [getComputedStyle(element).color, getComputedStyle(behind).backgroundColor];
+    }""")
+    dark, light = sorted(map(luminance, colours))
+    return (light + 0.05) / (dark + 0.05)
+
+
+def test_the_demo_leads_from_the_verdict_to_a_kernel(page, serve):
     daemon, requested = serve(command=["demo"]), set()
     page.on("request", lambda request: requested.add(request.url))
     page.goto(daemon.url)
-    page.wait_for_selector(".tile b.good")
-    assert "Replay" in page.inner_text(".banner") and not page.query_selector("#slower")
-    page.wait_for_selector("#slower:has-text('convolution')", timeout=50_000)
-    assert requested == {daemon.url + "/"}
-    assert daemon.scrape().sum("inference_op_executions_total", replay="true") > 0
+    expect(page.locator(".pill")).to_have_text("Healthy")
+    picture(page, "healthy")
+    finding = page.locator(".finding").first
+    expect(finding).to_contain_text("aten::linear in transformer.layer.3.ffn.lin1", timeout=45_000)
+    expect(finding).to_contain_text(re.compile(r"Since \d.*f32 -> bf16.*Next:"))
+    expect(page.locator("#history canvas")).to_have_count(3)
+    expect(page.locator("#rows .name a").nth(1)).to_have_text("transformer.layer.3.ffn.lin1")
+    slow, steady = (page.locator(f"#flame a[title^='transformer.layer.{n}:']") for n in (3, 1))
+    assert slow.bounding_box()["width"] > 2 * steady.bounding_box()["width"]
+    assert (
+        len({one.evaluate("(box) => getComputedStyle(box).backgroundColor") for one in (slow, steady)}) == 2
+    )
+    picture(page, "slower")
+    for scheme in ("dark", "light"):
+        page.emulate_media(color_scheme=scheme)
+        assert (
+            min(contrast(page, one) for one in (".finding a", "nav a", ".pill", "small", "#rows .bad")) >= 4.5
+        )
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.emulate_media(color_scheme="dark")
+    page.wait_for_timeout(300)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert page.locator("#rows td.name").first.bounding_box()["width"] > 150
+    picture(page, "phone")
+    page.set_viewport_size({"width": 1200, "height": 900})
+    page.emulate_media(color_scheme="light")
+    finding.locator("a").focus()
+    page.keyboard.press("Enter")
+    expect(page.locator("#sort-name")).to_have_text("Kernel")
+    page.locator("#rows td a").first.press("Enter")
+    expect(page.locator("#kernel")).to_contain_text("Now")
+    page.reload()  # the address alone brings the view back
+    expect(page.locator("#distribution canvas")).to_be_visible()
+    picture(page, "kernel")
+    assert all(url.startswith(daemon.url) for url in requested)
+
+
+def test_each_source_has_its_own_verdict_and_each_state_its_own_look(page, serve, tmp_path):
+    slower = served(lambda n, t: layers(t, 1.9), 2000)()
+    logs = {
+        "fine": usual(),
+        "slow": usual() + slower,
+        "young": line() * 5,
+        "blind": usual() + line(shape="*") * 6000,
+    }
+    for name, content in logs.items():
+        (tmp_path / name).write_bytes(content)
+    sources = [f'[[sources]]\nname = "{name}"\npaths = "{tmp_path / name}"\n' for name in [*logs, "absent"]]
+    (tmp_path / "c.toml").write_text("".join(sources))
+    page.goto(serve("--config", tmp_path / "c.toml").url)
+    expect(page.locator(".pill")).to_have_text(
+        ["Healthy", "Slower", "Still learning", "Cannot tell", "No recent input"]
+    )
+    assert (
+        len(set(page.locator(".pill").evaluate_all("(all) => all.map((one) => getComputedStyle(one).color)")))
+        == 5
+    )
+    expect(page.locator(".finding")).to_contain_text("1.9")
+    picture(page, "sources")
+    page.get_by_role("link", name="slow", exact=True).click()
+    expect(page.locator("#rows")).to_contain_text("matmul")
+    page.select_option("#range", "6h")
+    expect(page.locator("#history h2")).to_contain_text("6 hours")
+
+
+def test_every_row_can_be_reached_and_updates_disturb_nothing(page, serve, tmp_path):
+    append(log := tmp_path / "v.log", b"".join(line(n, shape=f"{n}x8:8x8") for n in range(1, 3001)))
+    daemon = serve(log)
+    page.goto(f"{daemon.url}/#by=kernel&range=all")
+    expect(page.locator("#rows td.name").first).to_have_text("matmul f32 3000x8:8x8")
+    picture(page, "large")
+    page.click("#sort-seconds")
+    expect(page.locator("#rows td.name").first).to_have_text("matmul f32 1x8:8x8")
+    page.click("#more")
+    expect(page.locator("#rows td.name")).to_have_count(100)
+    page.fill("#q", "matmul 77x8")
+    expect(page.locator("#rows td.name")).to_have_count(25)
+    page.evaluate("scrollTo(0, 300)")
+    daemon.kill()
+    expect(page.locator("#stale")).to_contain_text("stale")
+    expect(page.locator("#rows td.name")).to_have_count(25)
+    append(log, line(shape="77x8:8x8") * 998)
+    serve(log, "--listen", f"127.0.0.1:{daemon.port}")
+    expect(page.locator("#stale")).to_have_count(0)
+    expect(page.locator("#rows")).to_contain_text("999")
+    expect(page.locator("#q")).to_be_focused()
+    assert (page.input_value("#q"), page.evaluate("scrollY")) == ("matmul 77x8", 300)
+
+
+def test_with_nothing_to_show_each_path_says_why(page, serve, tmp_path):
+    (tmp_path / "folder").mkdir()
+    files = {"empty": b"", "chatter": b"hello\n" * 20, "utf16": line().decode().encode("utf-16")}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    page.goto(serve(*(tmp_path / name for name in [*files, "folder", "missing", "*.json"])).url)
+    causes = [
+        "it is empty",
+        "no line is an op timing",
+        "UTF-16",
+        "an empty folder",
+        "nothing is there",
+        "no file matches",
+    ]
+    expect(page.locator("#inputs")).to_contain_text(re.compile(".*".join(causes)))
+    picture(page, "empty")
 
 
 def test_names_are_shown_as_text(page, serve, tmp_path):
-    name = "<img src=x onerror=alert(1)>\"'&amp;"
-    append(tmp_path / "v.log", line(op=name, impl=name, shape=name))
-    page.goto(serve(tmp_path / "v.log").url)
-    assert name in page.inner_text("#ops") and name in page.inner_text("#kernels")
-    assert not page.query_selector("img")
+    name = "</script><img src=x onerror=alert(1)>\"'&amp;{style}"
+    append(log := tmp_path / "v.log", line(op=name, impl=name, shape=name))
+    run("report", log, "--format", "html", "-o", tmp_path / "r.html")
+    for url in (serve(log).url, (tmp_path / "r.html").as_uri()):
+        page.goto(url)
+        page.locator("#rows td a").click()
+        expect(page.locator("#rows td a")).to_have_text(f"{name} f32 {name}")
+        assert not page.query_selector("img")
 
 
-def test_the_report_draws_its_points_inside_the_roofline_plot(page, tmp_path):
-    peaks = ["--peak-gflops", 300, "--peak-gbps", 30]
-    run(
-        "report",
-        DATA / "onednn/v3.13-all-primitives.log",
-        "--format",
-        "html",
-        *peaks,
+def test_the_report_has_a_roofline_that_names_its_points_and_obeys_by_and_top(page, tmp_path):
+    options = [
+        "--peak-gflops",
+        300,
+        "--peak-gbps",
+        30,
+        "--by",
+        "kernel",
+        "--top",
+        8,
         "-o",
         tmp_path / "r.html",
-    )
+    ]
+    run("report", DATA / "onednn/v3.12-torch-resnet18.log", "--format", "html", *options)
     page.goto((tmp_path / "r.html").as_uri())
-    frame, points = (
-        page.locator("svg").bounding_box(),
-        [item.bounding_box() for item in page.locator("circle").all()],
+    expect(page.locator("#rows td.name")).to_have_count(8)
+    expect(page.locator("#sort-name")).to_have_text("Kernel")
+    expect(page.locator("#roofline")).to_contain_text(
+        re.compile(r"300 GFLOP/s.*30 GB/s.*1\. convolution.*compute")
     )
-    assert len(points) > 10
-    assert all(0 < point["x"] - frame["x"] < frame["width"] for point in points)
-    assert all(0 < point["y"] - frame["y"] < frame["height"] for point in points)
+    expect(page.locator("#roofline canvas")).to_be_visible()
+    picture(page, "report")
+
+
+def test_compare_writes_the_same_views(page, tmp_path):
+    sides = (DATA / f"regression/{name}.log.gz" for name in ("good", "isa-avx2"))
+    assert run("compare", *sides, "--format", "html", "-o", tmp_path / "c.html").exit_code == 1
+    page.goto((tmp_path / "c.html").as_uri())
+    page.locator(".finding a").first.click()
+    page.locator("#rows td a").first.click()
+    expect(page.locator("#kernel")).to_contain_text("Runs as jit:avx2, and ran as jit:avx512_core")
+    picture(page, "compare")

@@ -1,5 +1,6 @@
 """No Grafana server is at hand: the JSON is held against Grafana's types, and each query against data."""
 
+import gzip
 import json
 import math
 import os
@@ -36,28 +37,34 @@ def test_grafanas_schema_takes_them_and_not_a_fault(tmp_path, fault):
 
 
 @pytest.mark.parametrize(
-    "labels", [{}, {"namespace": "ml", "workload": "cnn", "pod": "cnn-0", "revision": "a"}]
+    "labels", [{}, {"cluster": "c", "namespace": "ml", "workload": "cnn", "pod": "cnn-0", "revision": "a"}]
 )
 def test_every_query_has_data(tmp_path, serve, labels):
     (folder := tmp_path / "in").mkdir()
     shutil.copy(DATA / "onnxruntime/cnn.json", folder)
     recording = (DATA / "onednn/v3.12-torch-resnet18.log").read_bytes() + line(operation="create:cache_miss")
-    daemon, stop = serve(folder, "--process-pattern", "pytest"), threading.Event()
+    probed = gzip.decompress((ROOT / "sidecar/commands/demo/distilbert.timings.gz").read_bytes())
+    slower = gzip.decompress((ROOT / "sidecar/commands/demo/distilbert-bf16-layer.timings.gz").read_bytes())
+    (tmp_path / "c.toml").write_text(f'[[sources]]\nname = "probed"\npaths = "{tmp_path}/probed.log"')
+    append(tmp_path / "probed.log", probed)
+    daemon, stop = serve(folder, "--config", tmp_path / "c.toml"), threading.Event()
+    daemon.scrape()
 
     def write():
-        while not stop.wait(0.1):
+        while not stop.wait(0.3):
             append(folder / "v.log", recording)
+            append(tmp_path / "probed.log", slower)
 
     threading.Thread(target=write, daemon=True).start()
     with Prometheus(tmp_path, static_job({daemon: labels})) as prometheus:
-        wait_for(
-            lambda: prometheus.value("min(count_over_time(inference_op_expected_seconds_total[1m])) > 3")
-        )
+        wait_for(lambda: prometheus.value("max(count_over_time(inference_finding_ratio[1m])) > 4"))
         stop.set()
         for dashboard in DASHBOARDS:
-            variables = {item["name"]: item for item in dashboard["templating"]["list"][1:]}
+            variables = {
+                item["name"]: item for item in dashboard["templating"]["list"] if item["type"] == "query"
+            }
             values = {name: item["allValue"] for name, item in variables.items()}
-            values |= {"__rate_interval": "20s", "__range": "1m"}
+            values |= {"__rate_interval": "20s", "__range": "1m", "window": "1m"}
 
             def filled(text, values=values):
                 return re.sub(r"\$(\w+)", lambda match: values[match[1]], text)
@@ -65,7 +72,7 @@ def test_every_query_has_data(tmp_path, serve, labels):
             for name, item in variables.items():
                 selector = re.fullmatch(rf"label_values\((.*), {name}\)", filled(item["query"]))[1]
                 found = prometheus.api(f"label/{name}/values", **{"match[]": selector})
-                assert found or (not labels and name in ("namespace", "workload")), name
+                assert found or (name in ("cluster", "namespace", "workload") and name not in labels), name
             for panel in dashboard["panels"]:
                 assert panel["description"] and panel["fieldConfig"]["defaults"]["unit"]
                 for target in panel["targets"]:

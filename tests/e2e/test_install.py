@@ -23,5 +23,5 @@ def test_demo_and_serve(origin, tmp_path, serve, monkeypatch):
     monkeypatch.setattr(support, "OPWATCH", [tmp_path / "venv/bin/opwatch"])
     demo = serve(command=["demo"], cwd=tmp_path)
     demo.scrape_until(lambda scrape: scrape.count)
-    assert b"convolution" in demo.get("/").read()
+    assert b"uPlot" in demo.get("/").read()
     serve(DATA / "xplane/tf-savedmodel-cnn.xplane.pb", cwd=tmp_path).scrape_until(lambda scrape: scrape.count)

@@ -81,10 +81,10 @@ def test_a_limited_instruction_set_pages_and_bigger_batches_do_not(tmp_path, ser
         small = phase([2] * 9 + [16], lambda: time.sleep(12))
         large = phase([2] + [16] * 9, lambda: time.sleep(15))
         assert large > 2 * small  # an alert on the mean would have fired
-        assert prometheus.value('workload_op:inference_op_expected_seconds:rate{op="convolution"}') > 0.01
+        assert prometheus.value('sum(rate(inference_op_expected_seconds_total{op="convolution"}[4s]))') > 0.01
         assert not prometheus.query(paged)
         phase([2] * 9 + [16], lambda: wait_for(lambda: prometheus.query(paged), 60), env=SSE41)
-        assert "convolution" in prometheus.by("op", paged)
+        assert "implementation" in prometheus.by("cause", paged)
 
 
 def test_fifty_daemons_give_right_fleet_wide_answers(tmp_path):

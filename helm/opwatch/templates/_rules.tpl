@@ -291,5 +291,8 @@ label_replace({{ $series }} - (last_over_time({{ $series }}[6h] offset 15m) or m
           summary: {{ index . 5 | quote }}
           description: {{ index . 6 | quote }}
           runbook_url: {{ print $r.runbookUrl (lower $name) | quote }}
+          {{- $panels := (include "opwatch.facts" . | fromYaml).panels }}
+          {{- $panel := get $panels $name | default $panels.default }}
+          dashboard_url: {{ printf "%s/d/%s?viewPanel=%s&var-namespace={{ or $labels.namespace \"All\" | urlquery }}&var-workload={{ or $labels.workload \"All\" | urlquery }}" (trimSuffix "/" $r.grafanaUrl) (first $panel) (last $panel) | quote }}
 {{- end }}
 {{- end }}

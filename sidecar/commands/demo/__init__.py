@@ -1,1 +1,1 @@
-"""Two real recordings of one small CNN under PyTorch, and their replay."""
+"""Real recordings, and their replay for `opwatch demo` and the chart's example pod."""

@@ -1,52 +1,34 @@
-"""`opwatch demo`: replays two real recordings of one model into a file that the daemon tails.
+"""`opwatch demo`: replays what the probe recorded of DistilBERT into a file that the daemon tails.
 
-The second was made with ONEDNN_MAX_CPU_ISA=AVX2, as when a pod lands on an older node.
+In the second recording, one feed-forward layer runs in bf16, which an AVX2 machine only emulates.
+The daemon knows nothing of that, and finds it by itself.
 """
 
+import gzip
+import json
 import sys
 import tempfile
 import threading
+import time
+from importlib.resources import files
 from itertools import cycle
 from pathlib import Path
-from typing import NamedTuple
 
 from sidecar import config
-from sidecar.commands.demo.replay import replay
 from sidecar.daemon import stderr
 from sidecar.daemon.loop import Daemon
-from sidecar.events import log
+from sidecar.probe.spool import MARKER
 
-
-class Phase(NamedTuple):
-    recording: str
-    seconds: float
-    notice: str
-
-
-PHASES = (
-    Phase("healthy", 15, "Replay of a real recording: a healthy model. A slower run follows within 15 s."),
-    Phase("avx2", 60, "Replay of a real recording: the same model and traffic, limited to AVX2."),
-)
-
-
-class Show:
-    def __init__(self, path: Path) -> None:
-        self.notice = PHASES[0].notice
-        self._file = path.open("ab", buffering=0)
-
-    def run(self) -> None:
-        for phase in cycle(PHASES):
-            self.notice = phase.notice
-            log.info(phase.notice)
-            replay(phase.recording, self._file, phase.seconds)
+RECORDINGS = ("distilbert", *["distilbert-bf16-layer"] * 4, "distilbert", "distilbert")  # of 20 seconds each
+NOTICE = "This is a replay of two real recordings of DistilBERT. No model is running."
 
 
 def run(listen: str) -> None:
     with tempfile.TemporaryDirectory(prefix="opwatch-demo-") as folder:
-        path = Path(folder, "verbose.log")
+        path = Path(folder, "replay.log")
         settings = {
             "listen": listen,
-            "sources": [{"name": "demo-replay", "paths": [str(path)]}],
+            "sources": [{"name": "distilbert", "paths": [str(path)]}],
             "labels": {"replay": "true"},
             "state_dir": str(Path(folder, "state")),
             "reclaim": sys.platform == "linux",
@@ -54,7 +36,18 @@ def run(listen: str) -> None:
         }
         loaded = config.load(None, {}, settings)
         stderr.configure(loaded.log_level, "console")
-        show = Show(path)
-        daemon = Daemon(loaded, notice=lambda: show.notice)
-        threading.Thread(target=show.run, name="replay", daemon=True).start()
+        path.touch()
+        daemon = Daemon(loaded, NOTICE)
+        threading.Thread(target=_replay, args=[path], name="replay", daemon=True).start()
         daemon.run()
+
+
+def _replay(path: Path) -> None:
+    """At the pace of the recorded calls."""
+    with path.open("ab", buffering=0) as file:
+        for name in cycle(RECORDINGS):
+            content = gzip.decompress((files("sidecar.commands.demo") / f"{name}.timings.gz").read_bytes())
+            for line in content.splitlines(keepends=True):
+                file.write(line)
+                calls = json.loads(line.removeprefix(MARKER)).get("calls", [])
+                time.sleep(sum(sum(times) for _, _, times in calls) / 1e6)

@@ -74,7 +74,7 @@ class _Profile:
         self._threads = array("I")  # by row
         self._thread_numbers: dict[int, int] = defaultdict(count().__next__)
         self._arenas = Allocators()
-        self._runs = self._threads = 0
+        self._runs = self._pool_size = 0
         self._run_time = 0
         self._gpu_time = 0
 
@@ -102,7 +102,7 @@ class _Profile:
                         self.untyped_nodes += 1
                         continue
                     if stats := bytes(args.thread_scheduling_stats):  # it lists the pool's other threads
-                        self._threads = max(self._threads, 1 + stats.count(b'"num_run"'))
+                        self._pool_size = max(self._pool_size, 1 + stats.count(b'"num_run"'))
                     number = self._numbers.remember(key, _node_kernel(event), event.dur > costly)
                 if args.mem_bytes_in_use >= 0:
                     end = event.ts + event.dur
@@ -139,8 +139,8 @@ class _Profile:
         self._nest_subgraphs()
         yield from spans.executions(kernels, spans.by_kind(len(kernels)), UNITS_PER_SECOND)
         yield from self._arenas.figures(RUNTIME)
-        if self._threads:
-            yield RuntimeInfo(RUNTIME, threads=str(self._threads))
+        if self._pool_size:
+            yield RuntimeInfo(RUNTIME, threads=str(self._pool_size))
         yield Figure("runs", RUNTIME, self._runs)
         yield Figure("run_seconds", RUNTIME, self._run_time / UNITS_PER_SECOND)
         if self._run_time:

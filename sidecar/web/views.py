@@ -1,0 +1,149 @@
+"""What the page shows, as data. Building it only reads: it scans nothing, saves nothing and ends no round."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from sidecar.analysis.expectations import Expectations, kernel_id
+from sidecar.analysis.matching import match
+from sidecar.analysis.verdicts import Cause
+from sidecar.model.catalog import CATALOG
+from sidecar.model.records import Kernel
+from sidecar.model.runtimes import CALLS
+from sidecar.pipeline.rounds import Rounds
+from sidecar.store.history import Place, Spent
+from sidecar.store.profiles import Profile, Times
+from sidecar.store.totals import Store
+
+RANGE_SECONDS = {"1h": 3600, "6h": 6 * 3600}
+NEXT_STEPS: dict[Cause, str] = {
+    "implementation": "Look for a new node type, image or library setting, and go back to the earlier one.",
+    "threads": "Look for a changed CPU limit or thread setting, such as OMP_NUM_THREADS.",
+    "stalls": "Raise the CPU limit, move the pod to a quieter node, or let it take fewer requests at once.",
+    "creation": "Pad inputs to a few sizes, or raise ONEDNN_PRIMITIVE_CACHE_CAPACITY.",
+    "new_work": "Compare the model's code, data types and memory layout with those of the earlier release.",
+    "unexplained": "Compare with another pod. If only this one is slow, suspect its node's clock or memory.",
+}
+_PROBLEMS = {
+    "opwatch_timings_dropped": "timings dropped at a full folder",
+    "opwatch_profiles_lost": "profiles lost",
+    "opwatch_file_errors": "file errors",
+    "opwatch_reclaim_errors": "failures to reclaim",
+    "opwatch_series_overflow": "executions past the series cap",
+    "opwatch_bytes_lost": "bytes lost",
+    "opwatch_passthrough_dropped_bytes": "bytes of output lost",
+}
+
+Distribution = tuple[int, tuple[int, ...]]  # the first bucket, and the counts from there on
+
+
+class Row(Struct, omit_defaults=True, gc=False):
+    """Self time of one kernel, or of one op in one layer."""
+
+    runtime: str
+    device: str
+    op: str
+    layer: str
+    shape: str = ""
+    impl: str = ""
+    calls: int = 0
+    seconds: float = 0
+    judged: float = 0  # the part of `seconds` that has an expected time
+    expected: float = 0
+    estimated: bool = False  # from other shapes
+    was_impl: str = ""
+    now: Distribution | None = None
+    was: Distribution | None = None
+
+
+def rows_of(profile: Profile, expectations: Expectations | None) -> list[Row]:
+    if expectations is None:
+        return [_row(kernel, times) for kernel, times in profile.times.items()]
+    earlier: dict[tuple[str, ...], Times] = defaultdict(Times)
+    for kernel, times in expectations.reference.times.items():
+        earlier[kernel_id(kernel)] += times
+    rows = []
+    for found in (row for view in match(expectations, profile).values() for row in view):
+        rows.append(row := _row(found.kernel, found.times))
+        if found.is_judged:
+            row.judged, row.expected = row.seconds, found.expected_mean * row.calls
+        if found.expected:
+            row.estimated, row.was_impl = (
+                not found.expected.count,
+                " and ".join(sorted(set(found.expected.impls))),
+            )
+            row.was = _distribution(earlier.get(kernel_id(found.kernel), Times()))
+    return rows
+
+
+def lifetime_rows(store: Store, source: str, profile: Profile) -> list[Row]:
+    """Each tracked kernel, and for each op what its tracked kernels leave over."""
+    rows, named = [], defaultdict[tuple[str, ...], Spent](Spent)
+    for totals in store.kernels.totals.values():
+        if totals.source == source:
+            rows.append(row := _row(totals.kernel, profile.times.get(totals.kernel, Times())))
+            row.calls, row.seconds = totals.count, totals.seconds
+            named[row.runtime, row.device, row.op].add(Spent(row.calls, row.seconds))
+    rest = defaultdict[tuple[str, ...], Spent](Spent)
+    for key, op in store.ops.totals.items():
+        if key[0] == source:
+            rest[key[1:4]].add(Spent(op.count, op.self_seconds))
+    for key3, whole in rest.items():
+        calls, seconds = whole.calls - named[key3].calls, whole.seconds - named[key3].seconds
+        if calls > 0 and seconds >= 0:
+            rows.append(Row(key3[0], key3[1], key3[2], "", calls=calls, seconds=seconds))
+    return rows
+
+
+def live_rows(rounds: Rounds, store: Store, source: str, range: str, now: float) -> list[Row]:
+    watch = rounds.watches[source]
+    if range in RANGE_SECONDS:
+        return list(_period_rows(rounds.periods[source].since(now - RANGE_SECONDS[range])))
+    if range == "recent" and (watch.recent.times or watch.learned.times):
+        return (
+            rows_of(watch.recent, watch.expectations) if watch.recent.times else rows_of(watch.learned, None)
+        )
+    return lifetime_rows(store, source, Profile())
+
+
+def facts_of(store: Store, source: str) -> dict[str, Any]:
+    """The runtimes' banners, memory, and what went wrong."""
+    figures = {key: value for key, value in store.figures.items() if key[1:2] == (source,)}
+    problems = [
+        f"{count:,.0f} {text}" for name, text in _PROBLEMS.items() if (count := figures.get((name, source)))
+    ]
+    problems += [
+        f"{n:,.0f} skipped as {key[2]}" for key, n in figures.items() if key[0] == "opwatch_rejected" and n
+    ]
+    memory = []
+    for key, size in figures.items():
+        labels = dict(zip(CATALOG[key[0]].labels, key[1:], strict=True))
+        if key[0] in ("inference_allocator_bytes", "inference_report_memory_bytes"):
+            owner = f"{labels['runtime']} {labels.get('allocator', 'graph')}"
+            memory.append((f"{owner}, {labels['kind'].replace('_', ' ')}", size))
+        elif key[0].startswith("inference_process_resident"):
+            memory.append(("processes, peak" if "peak" in key[0] else "processes, resident", size))
+    seen = {where[1]: share for where, share in store.totals().seen().items() if where[0] == source}
+    runtimes = [
+        {"name": name, "version": info.version, "isa": info.isa, "threads": info.threads, "probe": info.probe}
+        | {"seen": seen.get(name), "sampled": figures.get(("inference_sampled_runs", source, name))}
+        for (owner, name), info in store.info.items()
+        if owner == source and name != CALLS
+    ]
+    return {"runtimes": runtimes, "memory": memory[:60], "problems": problems}
+
+
+def _period_rows(places: Mapping[Place, Spent]) -> Iterator[Row]:
+    for place, spent in places.items():
+        yield Row(*place, "", "", spent.calls, spent.seconds, spent.judged_seconds, spent.expected_seconds)
+
+
+def _row(kernel: Kernel, times: Times) -> Row:
+    names = kernel.runtime, kernel.device, kernel.op, kernel.layer, kernel.shape, kernel.impl
+    return Row(*names, times.count, times.seconds, now=_distribution(times))
+
+
+def _distribution(times: Times) -> Distribution | None:
+    return (times.first_bucket, times.buckets) if times.buckets else None
