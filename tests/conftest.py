@@ -5,7 +5,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from sidecar.events import log
+from sidecar.logs import log
 from tests.support import Daemon, Harness
 
 settings.register_profile(

@@ -10,7 +10,7 @@ from sidecar.model.catalog import CATALOG
 from sidecar.model.records import Reason
 from tests.support import ROOT
 
-SHARED = {"model", "errors", "events", "units", "__version__"}
+SHARED = {"model", "errors", "logs", "units", "__version__"}
 # The first two also run where nothing else of ours is installed.
 STAGES = {"probe": set(), "relay": {"probe"}, "model": SHARED}
 STAGES |= {"inputs": SHARED | {"probe", "relay"}, "formats": SHARED | {"probe"}, "store": SHARED}
@@ -23,7 +23,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 def imported(path):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            package = f"sidecar.{path.parent.name}" if node.level else node.module
+            yield from (f"{package}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
 
@@ -34,7 +35,7 @@ def test_imports_run_one_way(stage):
     ours = {name.split(".")[1] for name in names if name.startswith("sidecar.")}
     assert ours <= STAGES[stage] | {stage}
     if stage in ("probe", "relay"):
-        assert {name.split(".")[0] for name in names} <= sys.stdlib_module_names | {"sidecar", "None"}
+        assert {name.split(".")[0] for name in names} <= sys.stdlib_module_names | {"sidecar"}
     if stage in ("inputs", "formats"):
         assert not any(name.startswith("prometheus_client") for name in names)
 

@@ -9,7 +9,6 @@ from sidecar.model import runtimes
 from sidecar.store.profiles import Profile, Times
 
 WARM_UP_SHARE = 0.15  # of the evidence for a baseline: that much is left out at the very start
-MAX_REPORTS = 2  # a baseline is made from this many profile files or reports at the most
 MAX_REPEATS = 8  # times `learn_executions`, since one request may run a kernel dozens of times
 ENOUGH_SECONDS = 3
 ENOUGH_EVIDENCE = 5

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from sidecar.config import Config
-from sidecar.events import log
+from sidecar.logs import log
 from sidecar.store.totals import SeriesKey
 
 WAIT_SECONDS = 30  # for the steps to be made and their trace to be counted

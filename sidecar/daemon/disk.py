@@ -7,10 +7,10 @@ from contextlib import contextmanager
 
 from msgspec import Struct
 
-from sidecar.events import log
 from sidecar.formats import registry
 from sidecar.inputs import reclaim
 from sidecar.inputs.tracked import TrackedFile
+from sidecar.logs import log
 from sidecar.pipeline.ingest import Ingest
 from sidecar.probe.spool import is_being_written
 from sidecar.store.totals import Store

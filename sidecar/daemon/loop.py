@@ -18,9 +18,9 @@ from sidecar.daemon.captures import Captures
 from sidecar.daemon.engine import CATCH_UP_SECONDS, POLL_SECONDS, Engine
 from sidecar.daemon.overview import overview
 from sidecar.daemon.scrapers import Client, Scrapers
-from sidecar.events import log
 from sidecar.inputs.discovery import root_of
 from sidecar.inputs.watcher import Watcher
+from sidecar.logs import log
 from sidecar.pipeline.rounds import Rounds
 from sidecar.store.totals import Totals
 from sidecar.web import views

@@ -3,7 +3,7 @@
 import os
 
 from sidecar.errors import UserError
-from sidecar.events import log
+from sidecar.logs import log
 from sidecar.pipeline.rounds import Rounds
 from sidecar.store import baseline_file
 from sidecar.store.totals import Store

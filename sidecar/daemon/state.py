@@ -14,9 +14,9 @@ from msgspec import Struct, field
 
 from sidecar.analysis import learning
 from sidecar.errors import UserError
-from sidecar.events import log
 from sidecar.inputs import discovery
 from sidecar.inputs.files import SavedFiles
+from sidecar.logs import log
 from sidecar.model.catalog import CATALOG
 from sidecar.model.records import RuntimeInfo
 from sidecar.pipeline.watch import SavedWatch

@@ -16,7 +16,7 @@ from threading import Thread
 from typing import Any
 
 from sidecar.errors import printable
-from sidecar.events import log
+from sidecar.logs import log
 
 MAX_WAITING_MESSAGES = 1000
 WINDOW_SECONDS = 60

@@ -10,12 +10,12 @@ from typing import Literal, Protocol
 
 from msgspec import Struct, field
 
-from sidecar.events import log
 from sidecar.inputs import copies, discovery, reclaim, tail
 from sidecar.inputs.discovery import FileId, Found, file_id
 from sidecar.inputs.envelopes import Partials
 from sidecar.inputs.handles import Handles
 from sidecar.inputs.tracked import Kind, Signature, TextState, TrackedFile, signature
+from sidecar.logs import log
 
 MAX_FILES = 20_000
 MAX_RETIRED = 256

@@ -8,8 +8,8 @@ from watchdog import events
 from watchdog.observers import Observer
 from watchdog.observers.api import ObservedWatch
 
-from sidecar.events import log
 from sidecar.inputs.discovery import FileId, file_id
+from sidecar.logs import log
 
 MAX_WATCHES = 16  # each costs a thread
 

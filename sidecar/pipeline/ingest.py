@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable
 from typing import get_args
 
 from sidecar.config import Config
-from sidecar.events import log
 from sidecar.formats import registry
 from sidecar.inputs.discovery import original_of
 from sidecar.inputs.files import Event, FileSet, SavedFiles
 from sidecar.inputs.passthrough import Passthrough
 from sidecar.inputs.pickup import Outcome, Pickup
 from sidecar.inputs.tracked import Kind, TrackedFile
+from sidecar.logs import log
 from sidecar.model.catalog import CATALOG, SOURCE
 from sidecar.model.records import Reason
 from sidecar.pipeline import profile_child

@@ -128,7 +128,7 @@ class Rounds:
         whole, figures = Sums(), self._store.figures
         for row in rows:
             share = self._store.ops.find(source, row.kernel, histogram=False).latest_report
-            for sums in (whole, share) if row.is_judged and share else ():
+            for sums in filter(None, (whole, share)) if row.is_judged else ():
                 sums.compared += row.lasting.seconds
                 sums.expected += row.expected_mean * row.lasting.count
         figures.pop(key := ("inference_report_slowdown_ratio", source, runtime), None)

@@ -36,7 +36,6 @@ Stage = Literal["warming up", "learning", "judging"]
 class SavedWatch(Struct):
     stage: Stage = "warming up"
     baseline: PackedProfile = field(default_factory=PackedProfile)
-    reports: int = 0
     findings: list[Finding] = []
     input_at: float = 0
     history: History = field(default_factory=History)
@@ -55,7 +54,6 @@ class Watch:
         self.lines_left = 0  # until the next round must end
         self._learn_executions = learn_executions
         self._max_kernels = max_kernels
-        self._reports = saved.reports
         self._pinned: Expectations | None = None
         self._expectations: Expectations | None = None
         self._unused_lessons = self._unjudged = 0
@@ -83,7 +81,6 @@ class Watch:
         return SavedWatch(
             self.stage,
             PackedProfile.of(self.learned),
-            self._reports,
             self.findings,
             self.input_at,
             self.history,
@@ -128,15 +125,14 @@ class Watch:
     def _learn(self, fresh: Profile, is_report: bool, planned: bool) -> None:
         self.learned.merge(fresh)
         self.learned.limit(self._max_kernels)
-        self._reports += is_report and bool(fresh.times)
-        if not (planned or is_report):
-            return
-        progress = learning.progress(self.learned, self._learn_executions)
-        if self.stage == "warming up" and not is_report:
-            if progress >= learning.WARM_UP_SHARE:
-                self.stage, self.learned = "learning", learning.after_warm_up(self.learned)
-        elif progress >= 1 or self._reports >= learning.MAX_REPORTS:
+        if is_report and fresh.times:  # a report covers whole runs, and the next may be hours away
             self.stage = "judging"
+        elif planned:
+            progress = learning.progress(self.learned, self._learn_executions)
+            if self.stage == "learning" and progress >= 1:
+                self.stage = "judging"
+            elif self.stage == "warming up" and progress >= learning.WARM_UP_SHARE:
+                self.stage, self.learned = "learning", learning.after_warm_up(self.learned)
 
     def _judge(self, fresh: Profile, expectations: Expectations, now: float, is_report: bool) -> None:
         ops = {kernel.op for kernel in self._trial.times}

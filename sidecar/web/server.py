@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from sidecar.errors import UserError
-from sidecar.events import log
+from sidecar.logs import log
 
 MAX_CONNECTIONS = 64
 MAX_UNSENT_BYTES = 12 << 20  # of answers that wait for their clients to read them

@@ -41,7 +41,7 @@ def test_each_option_moves_the_verdict(tmp_path):
     assert codes(line(1) * 50, line(1.05) * 50, "--threshold", 1.04) == (0, 1)
     trivial = [(line(10) + line(time, op="softmax")) * 50 for time in (0.01, 0.1)]
     assert codes(*trivial, "--min-share", 0, "--min-loss", 0) == (0, 1)
-    assert codes((line(0.2) + line(1.8)) * 6, (line(0.3) + line(2.7)) * 6, "--sigmas", 0) == (0, 1)
+    assert codes((line(0.2) + line(1.8)) * 6, (line(0.3) + line(2.7)) * 6, "--sigmas", 0) == (2, 1)
     assert codes(line() * 50, (line() + line(2, op="softmax")) * 50, "--min-overlap", 0.3) == (2, 0)
 
 

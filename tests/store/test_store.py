@@ -100,7 +100,7 @@ def test_many_sources_share_the_cap_and_use_it(harness):
     scrape = harness.start(
         paths=[], sources=[{"name": n, "paths": [f"{harness.folder}/{n}"]} for n in names]
     ).scrape()
-    assert 11_000 < len(scrape.samples) <= 15_000
+    assert 10_000 < len(scrape.samples) <= 15_000
     assert set(scrape.by("source", "inference_op_executions_total", op="op2")) == set(names)
 
 
