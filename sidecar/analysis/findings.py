@@ -62,7 +62,7 @@ def more_work(scene: Scene) -> Finding | None:
 
 def _within_op(scene: Scene, rows: list[Row]) -> Finding | None:
     """The narrowest part of the op that is slower. What the op gains elsewhere is set against its loss."""
-    lost = sum(row.lost_seconds for row in rows)
+    lost = _lost(rows)
     if lost < scene.policy.min_share * scene.expected_seconds:
         return None
     part = _slower_part(scene, rows, lost)
@@ -75,26 +75,32 @@ def _within_op(scene: Scene, rows: list[Row]) -> Finding | None:
     layers = {kernel.layer for kernel in kernels}
     finding.layer = _only(layers) or _only(set(map(repeated_layer, layers)))
     finding.kernel = _only({kernel.name for kernel in kernels})
-    if len(part) < len(rows) and not finding.layer and not finding.kernel:
+    if len(part) < len(rows) and not (finding.layer or finding.kernel):
         finding.evidence += f" This holds for {len(part):,} of its {len(rows):,} shapes."
     return finding
 
 
 def _slower_part(scene: Scene, rows: list[Row], lost: float) -> list[Row] | None:
     op_is_slower = scene.is_slower(rows)
-    keys: list[Callable[[Row], Hashable]] = [
-        lambda row: row.kernel.layer,
-        lambda row: repeated_layer(row.kernel.layer),
-        lambda row: row.kernel.name,
-    ]
-    parts = [max(grouped(rows, key), key=lambda part: sum(row.lost_seconds for row in part)) for key in keys]
+    in_blocks = _worst(rows, lambda row: repeated_layer(row.kernel.layer))
+    # One block is set against its own kind, so that noise in other layers cannot blur it.
+    in_layer = _worst(in_blocks, lambda row: row.kernel.layer)
+    parts = [in_blocks, _worst(rows, lambda row: row.kernel.name)]
     if not op_is_slower:  # another implementation may be slower for some shapes and faster for others
         parts.append([row for row in rows if row.runs_differently and row.lost_seconds > 0])
-    for part in parts:
-        stands_out = sum(row.lost_seconds for row in part) >= STANDS_OUT * lost
-        if len(part) < len(rows) and stands_out and scene.is_slower(part):
+    wholes = [max(_lost(in_blocks), STANDS_OUT * lost), *[lost] * len(parts)]
+    for part, whole in zip([in_layer, *parts], wholes, strict=True):
+        if len(part) < len(rows) and _lost(part) >= STANDS_OUT * whole and scene.is_slower(part):
             return part
     return rows if op_is_slower else None
+
+
+def _worst(rows: list[Row], key: Callable[[Row], Hashable]) -> list[Row]:
+    return max(grouped(rows, key), key=_lost)
+
+
+def _lost(rows: list[Row]) -> float:
+    return sum(row.lost_seconds for row in rows)
 
 
 def _finding(scene: Scene, rows: Sequence[Row]) -> Finding:

@@ -39,6 +39,8 @@ def judge(reference: Profile | Expectations, current: Profile, policy: Policy) -
         rows.sort(key=lambda row: (-row.lost_seconds, row.op))
     if verdict.findings:
         verdict.verdict, verdict.summary = "regression", headline(verdict.findings[0])
+        if all(finding.cause != "stalls" for finding in verdict.findings):
+            verdict.typical_ratio = verdict.lasting_ratio  # nothing is held up, so all of the loss is typical
     verdict.differences = _differences(scenes[0])
     return verdict
 
@@ -64,7 +66,7 @@ def _judge_scene(scene: Scene, expectations: Expectations) -> Verdict:
         doubt, (policy.whole_ratio - 1) * steady.expected, policy.min_share * scene.expected_seconds
     )
     verdict.findings += findings.slower_parts(scene, whole_is_slower=steady.lost >= least_loss > 0)
-    verdict.detectable_ratio = 1 + least_loss / (steady.expected or scene.expected_seconds or 1)
+    verdict.detectable_ratio = 1 + least_loss / (steady.expected or 1)
     verdict.is_faster = -steady.lost > max(doubt, (1 - 1 / FASTER_RATIO) * steady.expected)
     if verdict.lost_sight:
         verdict.summary = (

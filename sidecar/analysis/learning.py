@@ -10,6 +10,7 @@ from sidecar.store.profiles import Profile, Times
 
 WARM_UP_SHARE = 0.15  # of the evidence for a baseline: that much is left out at the very start
 MAX_REPEATS = 8  # times `learn_executions`, since one request may run a kernel dozens of times
+MAX_CALL_REPEATS = 3  # the same for whole model calls, of which a request makes few
 ENOUGH_SECONDS = 3
 ENOUGH_EVIDENCE = 5
 HEALTHY_RATIO = 1.05
@@ -25,7 +26,8 @@ def evidence(profile: Profile, learn_executions: int) -> float:
         return profile.executions / (MAX_REPEATS * learn_executions)
     executions = seconds**2 / sum(times.seconds * times.mean for times in all_times)
     kernels = seconds**2 / sum(times.seconds**2 for times in all_times)
-    return round(executions / (learn_executions * min(MAX_REPEATS, kernels**2)), 9)
+    repeats = MAX_CALL_REPEATS if _calls(profile) else MAX_REPEATS
+    return round(executions / (learn_executions * min(repeats, kernels**2)), 9)
 
 
 def progress(profile: Profile, learn_executions: int) -> float:
@@ -87,8 +89,11 @@ def lowered(baseline: Profile, trial: Profile, ratio: float) -> Profile:
 
 def main_times(profile: Profile) -> list[Times]:
     """Whole calls, where the probe times them."""
-    calls = [times for kernel, times in profile.times.items() if kernel.runtime == runtimes.CALLS]
-    return calls or list(profile.times.values())
+    return _calls(profile) or list(profile.times.values())
+
+
+def _calls(profile: Profile) -> list[Times]:
+    return [times for kernel, times in profile.times.items() if kernel.runtime == runtimes.CALLS]
 
 
 def _is_wanted(row: Row, learn_executions: int) -> bool:

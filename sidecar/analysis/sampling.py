@@ -41,7 +41,7 @@ def explained(calls: Scene, slower_calls: Sequence[Finding], in_ops: Sequence[Fi
             )
     if any(part.lost_seconds >= STANDS_OUT * whole.lost_seconds for part in parts):
         return parts
-    return [*{one.cause: one for one in wholes.values()}.values(), *parts]
+    return [*wholes.values(), *parts]
 
 
 def _scaled(part: Finding, calls: Scene, whole: Finding) -> Finding:

@@ -230,6 +230,9 @@ def test_a_finding_names_the_narrowest_place():
     assert place(lambda name: name == "layer.2.lin1") == ("layer.2.lin1", 4)
     assert place(lambda name: name.endswith("lin2")) == ("layer.*.lin2", 4)
     assert place(lambda name: "lin" in name) == ("", 3)
+    blocks = {kernel(layer=f"layer.{n}.{part}"): [1] * 20 for n in range(4) for part in ("lin1", "lin2")}
+    noisy = {one: [1.2] * 20 for one in blocks} | {kernel(layer="layer.3.lin1"): [4] * 20}
+    assert [one.layer for one in verdict(blocks, noisy).findings if one.op] == ["layer.3.lin1"]
     old = {kernel(f"f32 {n}x8"): [1] * 20 for n in range(20)}
     result = verdict(old, old | {kernel("f32 7x8"): [6] * 20})
     assert (
@@ -410,3 +413,178 @@ def test_a_large_loss_that_may_be_chance_is_not_called_fine():
         "no regression",
         "could not compare",
     ]
+
+
+def test_the_summary_names_the_place():
+    def summary(slow, **others):
+        old = {A: [1] * 50, B: [1] * 50} | {one: [1] * 50 for one in (slow, *others.values())}
+        return verdict(old, old | {slow: [4] * 50}).summary.partition(" takes")[0]
+
+    assert summary(kernel(op="lrn", layer="head")) == "lrn in head"
+    assert summary(C) == "pooling in f32 8x8"
+    assert verdict({A: [1] * 50}, {A: [1.1] * 50}).summary.startswith("the model takes 1.10 times")
+    assert verdict({A: [1] * 50}, {A: [1] * 99}, same_work=True).summary.startswith("the model takes 1.98")
+    new = {A: [1] * 50, kernel(op="lrn", impl="ref:any"): [1] * 50}
+    assert verdict({A: [1] * 50}, new).summary == "lrn in f32 8x8 loses 50 ms to new work"
+
+
+def test_the_table_shows_what_matters_and_why():
+    tiny, head = kernel(op="lrn"), kernel(op="pooling", layer="head")
+    old = {A: [9] * 50, tiny: [0.01] * 50, head: [1] * 50, B: [1] * 50}
+    new = {A: [9] * 50, tiny: [0.1] * 50, head: [4] * 50, kernel(op="softmax", impl="x"): [3] * 50}
+    result = verdict(old, new)
+    assert [(row.op, row.verdict, row.causes) for row in result.ops] == [
+        ("pooling", "slower", ["unexplained"]),
+        ("softmax", "slower", ["Another implementation: default -> x"]),
+        ("lrn", "same", []),
+        ("matmul", "same", []),
+    ]
+    assert [row.layer for row in result.kernels] == ["head", None]
+    assert result.typical_ratio == result.lasting_ratio > 1.4
+    copy = kernel(op="eltwise", tensor_bytes=2.5e6, impl="x")
+    result = verdict({A: [2] * 50, COPY: [0.4] * 50}, {A: [2] * 50, copy: [1.3] * 50})
+    assert [finding.cause for finding in result.findings] == ["implementation"]
+    result = verdict({A: [1] * 50}, {A: [1] * 50, kernel("f32 a", op="", runtime="mkl"): [0.5] * 50})
+    assert result.differences[-1].startswith("not judged: mkl with 33%")
+    stalled = verdict({A: [1] * 100}, {A: [1, 1, 1, 9] * 25})
+    assert (stalled.typical_ratio, stalled.ratio) == pytest.approx((1, 3), rel=0.15)
+
+
+def test_a_changed_implementation_is_told_in_its_own_words():
+    def evidence(was, now):
+        old = {kernel(impl=impl): [1] * 50 for impl in was}
+        return verdict(old, {kernel(impl=now): [9] * 50}).findings[0].evidence
+
+    assert evidence(["jit", "brg"], "") == "Another implementation: brg and jit -> default."
+    assert evidence(["ref:a"], "ref:b") == "Another implementation: ref:a -> ref:b."
+
+
+def test_banners_differ_only_where_both_say_something():
+    def differences(was, now):
+        sides = (profile({A: [1]}, runtimes={"onednn": RuntimeInfo("onednn", isa=isa)}) for isa in (was, now))
+        return verdict(*sides).differences
+
+    assert differences("", "AVX2") == differences("AVX2", "") == differences("AVX2", "AVX2") == []
+    assert differences("AMX", "AVX2") == ["onednn instruction set: AMX -> AVX2"]
+
+
+def test_another_data_type_is_judged_by_the_same_shape_in_the_old_one():
+    (finding,) = verdict({A: [1] * 50}, {kernel("bf16 8x8"): [4] * 50}).findings
+    assert (finding.cause, finding.evidence) == ("new_work", "Another data type: f32 -> bf16.")
+    both = {A: [1] * 50, kernel("bf16 8x8"): [4] * 50}
+    for shape, time in [("f32 8x9", 1.1), ("bf16 8x9", 4.5)]:
+        assert verdict(both, {kernel(shape): [time] * 50}).ratio == pytest.approx(1, abs=0.05)
+    assert found(both, {kernel("f32 8x9"): [5] * 50}) == [("matmul", "unexplained")]
+    assert verdict({A: [1] * 50}, {kernel("bf16 8000x8000"): [4] * 50}).verdict == "could not compare"
+
+
+def test_estimates_need_no_more_than_one_side_knows():
+    plain = kernel("f32[2x8]")
+    for known in ({"flops": 7}, {"tensor_bytes": 7}):
+        assert verdict({plain: [1] * 50}, {kernel("f32[4x8]", **known): [2] * 50}).ratio == pytest.approx(1)
+        assert verdict({kernel("f32[4x8]", **known): [2] * 50}, {plain: [1] * 50}).ratio == pytest.approx(1)
+    assert verdict({kernel("f32[0x8]"): [1] * 50}, {kernel("f32[0x9]"): [1] * 50}).ratio == pytest.approx(1)
+    assert verdict({kernel(""): [1] * 50}, {kernel(""): [3] * 50}).verdict == "could not compare"
+    assert verdict({A: (0, 0), B: [1] * 50}, {A: [1] * 50, B: [1] * 50}).overlap == pytest.approx(0.5)
+    assert verdict({kernel(impl="a"): [1] * 50, kernel(impl="b"): [3] * 50}, {A: [2] * 50}).ratio == 1
+
+
+def test_an_estimate_trusts_near_neighbours_and_a_slope_only_from_a_wide_base():
+    def ratio(times, rows, time):
+        old = {kernel(f"f32 {n}x64", flops=n): [one] * 50 for n, one in times.items()}
+        return verdict(old, {kernel(f"f32 {rows}x64", flops=rows): [time] * 50}).ratio
+
+    assert ratio({100: 1, 1000: 900, 1100: 990}, 110, 1.1) == pytest.approx(1)
+    assert ratio({100: 1, 101: 1, 102: 1}, 202, 2) == pytest.approx(1)
+    assert ratio({100: 1, 144: 1}, 240, 2) == pytest.approx(1)
+
+
+def test_reorders_are_counted_within_their_runtime_and_device():
+    reorder = kernel(op="reorder")
+    old, more = {A: [1] * 50, reorder: [1] * 50}, {A: [1] * 50, reorder: [1] * 150}
+    for elsewhere in (kernel(runtime="mkl", op="SGEMM"), kernel(device="gpu")):
+        bystander = {elsewhere: [0.001] * 5000}
+        assert found(old | bystander, old) == []
+        assert found(old, more | bystander) == [("reorder", "new_work")]
+    near = kernel("f32 8x9", op="reorder")
+    result = verdict(old, {A: [1] * 50, reorder: [1] * 50, near: [1] * 60})
+    assert [row.kernel for row in result.kernels] == ["f32 8x9"]
+    result = verdict({A: [1] * 50, reorder: [1] * 25}, {A: [1] * 50, reorder: [1] * 25, near: [3] * 25})
+    assert result.findings[0].lost_seconds == pytest.approx(0.075)
+    big = kernel(op="reorder", tensor_bytes=1e9)
+    assert found({A: [1] * 50, big: [1] * 50}, {A: [1] * 50, big: [1] * 100}) == [("reorder", "new_work")]
+
+
+def test_creations_and_stalls_of_another_view_do_not_count():
+    torch = {kernel(f"f32 {n}", runtime="pytorch"): [0.001] for n in range(200)}
+    old, new = (
+        profile({A: [1] * 100} | torch, creations={("onednn", "cpu"): Creations(count, count / 1000)})
+        for count in (100, 100)
+    )
+    assert found(old, new) == []
+    old, new = (
+        profile({A: [1] * 100}, creations={("onednn", "cpu"): Creations(count, count / 50)})
+        for count in (1, 2)
+    )
+    assert found(old, new) == [("", "creation")]
+    stall = {kernel(runtime="pytorch"): [0.01] * 50 + [100]}
+    assert verdict({A: [1] * 99} | stall, {A: [1] * 98 + [100]}).ratio == pytest.approx(2)
+
+
+CALL = kernel("s64[1x8]", op="Bert", runtime="model")
+
+
+def op(name, layer, **fields):
+    return kernel(op=name, runtime="pytorch", layer=layer, **fields)
+
+
+LIN1, LIN2, NORM = op("linear", "lin1"), op("addmm", "lin2"), op("norm", "norm")
+
+
+def probed(calls, ops=(), count=30, **fields):
+    """A call of 10 ms is 4 ms in each of two products and 2 ms in a norm, unless `ops` says otherwise."""
+    times = {one: time for one, time in ({LIN1: 4, LIN2: 4, NORM: 2} | dict(ops)).items() if time}
+    samples = {one: time if isinstance(time, list) else [time] * 20 for one, time in times.items()}
+    usage = {"sampled_runs": 20, "sampled_ops": 20 * count} | fields.pop("usage", {})
+    return profile(
+        {CALL: calls if isinstance(calls, list) else [calls] * 200} | samples, usage=usage, **fields
+    )
+
+
+def places(new, old=None):
+    return [(one.op, one.layer, one.cause) for one in verdict(old or probed(10), new).findings]
+
+
+def test_sampled_ops_alone_raise_nothing_unless_the_calls_cannot_be_judged():
+    assert places(probed(10, {LIN1: 20})) == []
+    assert places(probed([10] * 5, {LIN1: 20})) == [("linear", "lin1", "unexplained")]
+    assert verdict(probed(10), probed([10] * 5, {LIN1: 20})).new.calls == 5
+
+
+def test_calls_say_how_much_and_samples_say_where():
+    (finding,) = verdict(probed(10), probed(18, {LIN1: 12})).findings
+    assert (finding.op, finding.layer, finding.ratio) == ("linear", "lin1", pytest.approx(3))
+    assert finding.lost_seconds == pytest.approx(1.6)
+    assert places(probed(30, {LIN1: 12})) == [("", "Bert", "unexplained"), ("linear", "lin1", "unexplained")]
+    assert places(probed(18)) == [("", "Bert", "unexplained")]
+    assert places(probed(11, {LIN1: 4.4, LIN2: 4.4, NORM: 2.2})) == [("", "", "unexplained")]
+    assert places(probed(18, {LIN1: [4, 4, 4, 36] * 50})) == [("", "Bert", "unexplained")]
+
+
+def test_the_samples_cause_is_the_calls_if_it_explains_enough_of_them():
+    def cause(calls, **fields):
+        threads = {"pytorch": RuntimeInfo("pytorch", threads="4")}
+        new = probed(calls, {LIN1: 0, op("linear", "lin1", impl="x"): 8}, **fields)
+        return next(cause for op, _, cause in places(new, probed(10, runtimes=threads)) if not op)
+
+    assert (cause(20), cause(40)) == ("implementation", "unexplained")
+    assert cause(20, runtimes={"pytorch": RuntimeInfo("pytorch", threads="1")}) == "threads"
+    assert places(probed([10, 10, 10, 50] * 50, {LIN1: 8}))[0] == ("", "", "stalls")
+
+
+def test_more_ops_in_a_call_are_new_work():
+    assert places(probed(18, count=33)) == [("", "Bert", "unexplained")]
+    assert places(probed(18, count=60)) == [("", "Bert", "new_work")]
+    assert places(probed([10, 10, 10, 50] * 50, count=60)) == [("", "", "stalls")]
+    assert places(probed(15, {op("copy", "lin1"): 5})) == [("copy", "lin1", "new_work")]
+    assert places(probed(15, {op("copy", "other"): 5})) == [("", "Bert", "unexplained")]

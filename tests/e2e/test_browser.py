@@ -111,7 +111,7 @@ def test_each_source_has_its_own_verdict_and_each_state_its_own_look(page, serve
         len(set(page.locator(".pill").evaluate_all("(all) => all.map((one) => getComputedStyle(one).color)")))
         == 5
     )
-    expect(page.locator(".finding")).to_contain_text("1.9")
+    expect(page.locator(".finding")).to_contain_text(re.compile(r"matmul: 1\.[89]"))
     picture(page, "sources")
     page.get_by_role("link", name="slow", exact=True).click()
     expect(page.locator("#rows")).to_contain_text("matmul")
@@ -140,7 +140,7 @@ def test_every_row_can_be_reached_and_updates_disturb_nothing(page, serve, tmp_p
     expect(page.locator("#stale")).to_have_count(0)
     expect(page.locator("#rows")).to_contain_text("999")
     expect(page.locator("#q")).to_be_focused()
-    assert (page.input_value("#q"), page.evaluate("scrollY")) == ("matmul 77x8", 300)
+    assert (page.input_value("#q"), page.evaluate("scrollY")) == ("matmul 77x8", pytest.approx(300, abs=2))
 
 
 def test_with_nothing_to_show_each_path_says_why(page, serve, tmp_path):

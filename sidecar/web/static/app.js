@@ -78,14 +78,17 @@ function render() {
   const app = h("div", { id: "app" },
     h("header", {}, h("h1", {}, h("a", { href: "#" }, "opwatch")), h("span", { class: "soft" }, DATA.title),
       DATA.mode === "live" && h("nav", {}, ["findings", "metrics", "recent", "baseline"].map((path) => h("a", { href: path }, `/${path}`)))),
-    page.failedSince && h("p", { class: "banner", id: "stale", role: "alert" },
-      `opwatch has not answered since ${clock(page.failedSince)}, so this page is stale. It will go on by itself.`),
-    (page.view?.notices || []).map((text) => h("p", { class: "banner" }, text)),
+    h("div", {},
+      page.failedSince && h("p", { class: "banner", id: "stale", role: "alert" },
+        `opwatch has not answered since ${clock(page.failedSince)}, so this page is stale. It will go on by itself.`),
+      (page.view?.notices || []).map((text) => h("p", { class: "banner" }, text))),
     h("main", {}, source ? details(source) : page.view?.sources.map((one) => verdictCard(one, false))),
     h("footer", {}, `opwatch ${DATA.version}`));
+  const focused = document.activeElement;
   morphdom(document.getElementById("app"), app, {
     onBeforeElUpdated: (old, now) => !old.classList.contains("chart") && !(old === document.activeElement && old.name) && !old.isEqualNode(now),
   });
+  if (focused !== document.activeElement) focused.focus({ preventScroll: true }); // moving an element blurs it
   drawCharts();
 }
 
