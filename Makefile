@@ -4,6 +4,7 @@ TOOLS := $(CURDIR)/.tools
 export PATH := $(PATH):$(TOOLS)/kubernetes/bin
 export RUNTIMES_PYTHON ?= $(TOOLS)/runtimes/bin/python
 export XPROF_PYTHON ?= $(TOOLS)/xprof/bin/python
+export OLDEST_PYTHON ?= $(wildcard $(TOOLS)/python39/bin/python)
 export NODE_MODULES ?= $(TOOLS)/node_modules
 export PROMETHEUS_WITH_KUBERNETES ?= $(TOOLS)/prometheus/bin/prometheus
 
