@@ -13,6 +13,7 @@ from sidecar.store.profiles import Profile
 
 MIN_EXECUTIONS = 10  # fewer cannot show a change beyond chance
 FASTER_RATIO = 1.15
+HICCUP_SECONDS = 0.1  # any machine stalls for this long now and then, which a short run cannot average out
 GONE_SHARE = 0.75  # of the reference's time, in ops that no longer show
 
 
@@ -65,6 +66,8 @@ def _judge_scene(scene: Scene, expectations: Expectations) -> Verdict:
     least_loss = max(
         doubt, (policy.whole_ratio - 1) * steady.expected, policy.min_share * scene.expected_seconds
     )
+    if steady.lost >= least_loss and scene.explain(scene.judged)[0] == "stalls":
+        least_loss = max(least_loss, min(HICCUP_SECONDS, (policy.part_ratio - 1) * steady.expected))
     verdict.findings += findings.slower_parts(scene, whole_is_slower=steady.lost >= least_loss > 0)
     verdict.detectable_ratio = 1 + least_loss / (steady.expected or 1)
     verdict.is_faster = -steady.lost > max(doubt, (1 - 1 / FASTER_RATIO) * steady.expected)

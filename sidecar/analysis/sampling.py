@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from sidecar.analysis.findings import STANDS_OUT
 from sidecar.analysis.scenes import INVISIBLE, Scene
 from sidecar.analysis.verdicts import Finding
 from sidecar.store.profiles import Profile
 
 MORE_OPS = 1.15
+STANDS_OUT = 0.5  # of the calls' loss. Profiling stretches a sampled call, so a part's share of it reads low.
 
 
 def explained(calls: Scene, slower_calls: Sequence[Finding], in_ops: Sequence[Finding]) -> list[Finding]:

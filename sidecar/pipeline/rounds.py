@@ -1,5 +1,6 @@
 """Hands each source's fresh executions to its watch, and turns its answers into metrics and history."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 
@@ -101,6 +102,8 @@ class Rounds:
             )
             figures = (verdict and verdict.ratio, verdict and verdict.typical_ratio, causes.load(since_point))
             whole, typical, load = (round(one, 3) if isinstance(one, float) else None for one in figures)
+            if load and load > (os.cpu_count() or 1):  # a backlog was read, faster than it was written
+                load = None
             memory = self._store.figures.get(("inference_process_resident_bytes", source))
             history.add(Point(round(now), whole, typical, load, memory))
             since_point.usage = {}

@@ -77,7 +77,7 @@ def test_scatter_on_either_side_raises_what_can_be_detected():
     for old, new in [(steady, noisy), (noisy, steady)]:
         result = verdict({A: old}, {A: [1.2 * time for time in new]})
         assert (result.verdict, result.detectable_ratio > 1.3) == ("no regression", True)
-        assert found({A: old}, {A: [1.2 * time for time in new]}, sigmas=1) != []
+        assert found({A: old}, {A: [1.3 * time for time in new]}, sigmas=1) != []
 
 
 def test_an_uneven_small_loss_needs_a_visible_cause():
@@ -151,6 +151,13 @@ def test_lone_stalls_count_in_the_ratio_and_not_in_the_verdict():
     assert verdict(stalled(5), old).ratio == pytest.approx(0.5, abs=0.01)
     assert verdict({A: [1] * 9000 + [50]}, {A: [1] * 9000}).ratio < 0.995
     assert verdict({A: [1] * 20 + [4]}, {A: [1] * 20}).ratio < 0.9
+
+
+def test_a_hiccup_in_a_short_run_is_no_regression():
+    def causes(calls):
+        return found({A: [0.1] * calls}, {A: ([0.1] * 9 + [0.25]) * (calls // 10)})
+
+    assert (causes(3000), causes(9000)) == ([], [("", "stalls")])
 
 
 def test_few_executions_show_only_what_is_obvious():
@@ -577,9 +584,9 @@ def test_the_samples_cause_is_the_calls_if_it_explains_enough_of_them():
         new = probed(calls, {LIN1: 0, op("linear", "lin1", impl="x"): 8}, **fields)
         return next(cause for op, _, cause in places(new, probed(10, runtimes=threads)) if not op)
 
-    assert (cause(20), cause(40)) == ("implementation", "unexplained")
-    assert cause(20, runtimes={"pytorch": RuntimeInfo("pytorch", threads="1")}) == "threads"
-    assert places(probed([10, 10, 10, 50] * 50, {LIN1: 8}))[0] == ("", "", "stalls")
+    assert (cause(22), cause(40)) == ("implementation", "unexplained")
+    assert cause(22, runtimes={"pytorch": RuntimeInfo("pytorch", threads="1")}) == "threads"
+    assert places(probed([10, 10, 10, 50] * 50, {LIN1: 7}))[0] == ("", "", "stalls")
 
 
 def test_more_ops_in_a_call_are_new_work():

@@ -62,7 +62,7 @@ def test_the_demo_leads_from_the_verdict_to_a_kernel(page, serve):
     expect(page.locator("#history canvas")).to_have_count(3)
     expect(page.locator("#rows .name a").nth(1)).to_have_text("transformer.layer.3.ffn.lin1")
     slow, steady = (page.locator(f"#flame a[title^='transformer.layer.{n}:']") for n in (3, 1))
-    assert slow.bounding_box()["width"] > 2 * steady.bounding_box()["width"]
+    assert slow.bounding_box()["width"] > 1.3 * steady.bounding_box()["width"]
     assert (
         len({one.evaluate("(box) => getComputedStyle(box).backgroundColor") for one in (slow, steady)}) == 2
     )

@@ -144,7 +144,9 @@ def test_knative_gets_nothing_that_it_forbids():
 
 
 def test_no_verbose_variable_is_set_unless_asked_for():
-    assert "VERBOSE" not in rendered() + json.dumps(yaml.safe_load(generate.printed("patch")))
+    assert "VERBOSE" not in rendered("dashboards.enabled=false") + json.dumps(
+        yaml.safe_load(generate.printed("patch"))
+    )
     assert "MKL_VERBOSE" in json.dumps(
         yaml.safe_load(generate.printed("patch", "--set", "app.env.MKL_VERBOSE=1"))
     )

@@ -38,16 +38,18 @@ def run(listen: str) -> None:
         stderr.configure(loaded.log_level, "console")
         path.touch()
         daemon = Daemon(loaded, NOTICE)
-        threading.Thread(target=_replay, args=[path], name="replay", daemon=True).start()
+        threading.Thread(target=_replay, args=[path, daemon], name="replay", daemon=True).start()
         daemon.run()
 
 
-def _replay(path: Path) -> None:
-    """At the pace of the recorded calls."""
+def _replay(path: Path, daemon: Daemon) -> None:
+    """At the pace of the recorded calls. Nothing scrapes the demo, so it asks for fresh verdicts itself."""
     with path.open("ab", buffering=0) as file:
         for name in cycle(RECORDINGS):
             content = gzip.decompress((files("sidecar.commands.demo") / f"{name}.timings.gz").read_bytes())
             for line in content.splitlines(keepends=True):
                 file.write(line)
+                if b'"process"' in line:  # every few seconds
+                    daemon.ask_rounds(lambda rounds: None)
                 calls = json.loads(line.removeprefix(MARKER)).get("calls", [])
                 time.sleep(sum(sum(times) for _, _, times in calls) / 1e6)

@@ -65,8 +65,8 @@ function historyCharts(source, from) {
         ? h("p", { class: "soft" }, id === "memory" ? "Known under opwatch run and in the chart." : "Not known yet.")
         : chart(`history-${id}`, title, `${source.source} ${marks}`, {
           series: [{ value: (plot, at) => (at ? clock(at) : "-") }, ...series],
-          axes: [axis(clock, { space: 80 }), axis(format, { size: 58 })],
-          scales: { y: { range: (plot, low, high) => [0, Math.max(least, high) * 1.15] } },
+          axes: [axis(clock, { space: 80 }), axis(format, { size: 66 })],
+          scales: { y: { range: (plot, low, high) => [id === "slowdown" ? Math.min(0.95, low) : 0, Math.max(least, high) * 1.1] } },
           cursor: { drag: { x: false } },
           hooks: { draw: [drawMarks] },
         }, [column(0), ...columns]));
@@ -75,7 +75,7 @@ function historyCharts(source, from) {
   const ratios = [line("whole", "bad", times), line("typical", "accent", times)];
   return [
     h("div", { class: "charts" },
-      one("slowdown", "Slowdown", (value) => `${value.toFixed(1)}×`, 1.3, ratios, [column(1), column(2)]),
+      one("slowdown", "Slowdown", (value) => `${value.toFixed(1)}×`, 1.2, ratios, [column(1), column(2)]),
       one("load", "Busy cores", cores, 0.1, [line("cores", "good", cores)], [column(3)]),
       one("memory", "Memory", bytes, 1, [line("resident", "accent", bytes)], [column(4)])),
     marks.length > 0 && h("ul", { id: "marks", class: "soft" }, marks.slice(-5).map(([at, text]) => h("li", {}, `${clock(at)}: ${text}`))),
