@@ -17,11 +17,14 @@ from tests.support import ROOT
 MODULES = ["expectations", "matching", "causes", "scenes", "findings", "sampling", "judge"]
 TESTS = [ROOT / "tests/analysis/test_judge.py", "-qx", "-p", "no:cacheprovider", "--assert=plain"]
 
+# These only spare work, so no result can tell them from their opposites.
+SHORT_CUTS = ("known.expected is None", "self._answers", "self._kinds is None", "steady.lost >= least_loss")
+
 
 def mutations(tree):
     """The index of a node, and what replaces it."""
     for index, node in enumerate(ast.walk(tree)):
-        if isinstance(node, ast.Compare):
+        if isinstance(node, ast.Compare) and not any(text in ast.unparse(node) for text in SHORT_CUTS):
             yield from ((index, ast.Constant(value)) for value in (True, False))
         elif isinstance(node, ast.BoolOp):
             for dropped in node.values:

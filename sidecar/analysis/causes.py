@@ -1,5 +1,6 @@
 """Why some kernels lost time, with a sentence of evidence."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
@@ -31,7 +32,7 @@ def explain(rows: Sequence[Row], reference: Profile, current: Profile) -> tuple[
     names = set(current.runtimes) if runtimes.CALLS in names else names
     libraries = differences(reference, current, names, ("isa", "version"))
     for cause, texts in changes.items():
-        if texts and sum(texts.values()) >= enough:
+        if sum(texts.values()) > enough:
             return cause, max(texts, key=texts.__getitem__) + (
                 f". {_banner_text(libraries)}" if libraries else ""
             )
@@ -53,9 +54,10 @@ def explain(rows: Sequence[Row], reference: Profile, current: Profile) -> tuple[
 def visible_change(row: Row) -> tuple[Cause, str] | None:
     if row.new_work:
         return "new_work", row.new_work
-    if row.expected and row.expected.other_type:
+    assert row.expected  # a row that is judged without one is new work
+    if row.expected.other_type:
         return "new_work", f"Another data type: {row.expected.other_type}"
-    if row.expected and row.runs_differently:
+    if row.runs_differently:
         was, now = sorted(set(row.expected.impls)), row.kernel.impl
         fell_back = runtimes.is_reference(now) and not any(map(runtimes.is_reference, was))
         what = "Fell back to a reference kernel" if fell_back else "Another implementation"
@@ -112,7 +114,7 @@ def _is_stalled(rows: Sequence[Row]) -> bool:
     """Stalls hit kernels in proportion to their time. Short ones mostly escape, yet lose as much in all."""
     known = sorted((row for row in rows if row.expected), key=lambda row: row.expected_mean)
     weights = list(accumulate(row.expected_mean * row.lasting.count for row in known))
-    if not weights or not weights[-1]:
+    if not any(weights):
         return False
     end = next(index for index, reached in enumerate(weights) if reached >= SHORT_SHARE * weights[-1])
     excess, short_excess = (
@@ -153,12 +155,12 @@ def _measured_waiting(reference: Profile, current: Profile) -> str:
         now.get(name, 0) - was.get(name, 0)
         for name in ("throttled_seconds", "cpu_wait_seconds", "major_faults")
     )
-    old_load, new_load = load(reference), load(current)
+    old_load, new_load = (1 / (rates.get("wall_seconds") or math.nan) for rates in (was, now))  # or unknown
     if throttled > 0.05:
         return (
             f"a CPU quota throttled it {units.seconds(now['throttled_seconds'])} for each second that it ran"
         )
-    if was and now and old_load and new_load and new_load > max(1.2, MORE_LOAD * old_load):
+    if new_load > MORE_LOAD * old_load and new_load > 1.2:
         return f"its own requests compete, with {new_load:.1f} cores busy where {old_load:.1f} were"
     if waited > 0.05:
         wait = units.seconds(now["cpu_wait_seconds"])

@@ -125,8 +125,10 @@ class Expectations:
             self._untyped = {_untyped(key): kind for key, kind in self._kinds.items()}
         key, point = _kind_and_point(kernel)
         kind = self._kinds.get(key) or self._untyped.get(_untyped(key))
-        expected = _from_neighbours(kernel, point, kind, tuple(self.impls_of_op(kernel))) if kind else None
-        if kind and expected and key not in self._kinds:
+        if kind is None:
+            return None
+        expected = _from_neighbours(kernel, point, kind, tuple(self.impls_of_op(kernel)))
+        if expected and key not in self._kinds:
             was, now = (
                 " ".join(dict.fromkeys(_TYPES.findall(one.shape))) for one in (kind.members[0].kernel, kernel)
             )

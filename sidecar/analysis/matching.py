@@ -139,8 +139,10 @@ def _mark_new_reorders(view: View, rows: Sequence[Row], reference: Profile) -> N
         return
     # Shapes that the reference never reordered are the first to blame.
     extra = (new_rate - old_rate) * count
-    unseen = [row for row in reorders if not (row.expected and row.expected.count)]
-    for group in (unseen, [row for row in reorders if row.expected and row.expected.count]):
+    groups: tuple[list[Row], list[Row]] = ([], [])
+    for row in reorders:
+        groups[bool(row.expected and row.expected.count)].append(row)
+    for group in groups:
         if executions := sum(row.times.count for row in group):
             for row in group if extra >= 1 else ():
                 row.new_share = min(1, extra / executions)

@@ -58,6 +58,7 @@ class Watch:
         self._expectations: Expectations | None = None
         self._unused_lessons = self._unjudged = 0
         self._trial = Profile()
+        self._younger = Profile()  # the second half of the recent window, which lives on as the next one
         self._trial_at = self._recent_at = self._judged_at = self._gap_seconds = 0.0
         self._earlier: Verdict | None = None  # on the recent window, before the trial joined it
         self._lines = 0
@@ -141,7 +142,7 @@ class Watch:
         if not self._trial.times:
             self._trial_at = now
         if not self.recent.times:
-            self._recent_at = now
+            self._start_window(self.recent, now)
         for window in (self._trial, self.recent):
             window.merge(fresh)
             window.limit(self._max_kernels)
@@ -169,25 +170,37 @@ class Watch:
         return learning.evidence(profile, self._learn_executions) / TRIAL_SHARE
 
     def _weigh_trial(self, expectations: Expectations, now: float, confirmed: bool) -> Verdict | None:
-        """Return the verdict on the trial, if the trial has become the recent window."""
+        """Return the verdict on the recent window, if that has started anew."""
         trial, verdict = self._trial, judge(expectations, self._trial, POLICY)
-        step = _step(self._earlier, verdict)
+        # While stalls are a finding, the few of them in a short trial are no lone ones.
+        with_stalls = any(finding.cause == "stalls" for finding in self.findings)
+        step = _step(self._earlier, verdict, with_stalls)
         turned = self._earlier is not None and _causes(verdict) != _causes(self._earlier)
         is_clear = step >= math.log(max(CLEAR_RATIO, verdict.detectable_ratio or 1))
-        is_unsure = not verdict.findings and (verdict.lasting_ratio or 1) >= POLICY.whole_ratio
+        is_unsure = not verdict.findings and _ratio(verdict, with_stalls) >= POLICY.whole_ratio
         in_doubt = verdict.is_faster or is_unsure or (turned and not is_clear)
         if in_doubt and not confirmed:
             return None
         self._trial = Profile()
         if self._pinned is None and self._improve_baseline(expectations, trial, verdict):
-            self.recent, self._recent_at = trial, now
+            self._start_window(trial, now)
             return None
         # A finding does not end because a short trial is too unsteady to show it.
         changed = is_clear or (turned and not (is_unsure and self.findings) and step >= SMALL_STEP)
-        if changed or self._earlier is None or now - self._recent_at >= RECENT_SECONDS:
-            self.recent, self._recent_at = trial, now
+        # Where shapes never repeat, one more trial would cost the window's kernels their names.
+        is_full = len(self.recent.times) + len(trial.times) > self._max_kernels
+        if changed or is_full or self._earlier is None:
+            self._start_window(trial, now)
             return verdict
+        if (age := now - self._recent_at) >= RECENT_SECONDS / 2:
+            self._younger.merge(trial)
+        if age >= RECENT_SECONDS:
+            self._start_window(self._younger, now - RECENT_SECONDS / 2)
+            return judge(expectations, self.recent, POLICY)
         return None
+
+    def _start_window(self, executions: Profile, at: float) -> None:
+        self.recent, self._younger, self._recent_at = executions, Profile(), at
 
     def _improve_baseline(self, expectations: Expectations, trial: Profile, verdict: Verdict) -> bool:
         """True if the baseline has come down, so that earlier executions no longer compare with it."""
@@ -227,12 +240,16 @@ class Watch:
         return self._last_seen.get((finding.op, finding.cause), (finding,))[0].evidence
 
 
-def _step(earlier: Verdict | None, later: Verdict) -> float:
+def _ratio(verdict: Verdict, with_stalls: bool) -> float:
+    return (verdict.ratio if with_stalls else verdict.lasting_ratio) or 1
+
+
+def _step(earlier: Verdict | None, later: Verdict, with_stalls: bool) -> float:
     if earlier is None:
         return 0
     if len({one.lost_sight or one.overlap < POLICY.min_overlap for one in (earlier, later)}) > 1:
         return math.inf
-    return abs(math.log((later.lasting_ratio or 1) / (earlier.lasting_ratio or 1)))
+    return abs(math.log(_ratio(later, with_stalls) / _ratio(earlier, with_stalls)))
 
 
 def _causes(verdict: Verdict) -> set[str]:

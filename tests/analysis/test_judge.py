@@ -595,3 +595,125 @@ def test_more_ops_in_a_call_are_new_work():
     assert places(probed([10, 10, 10, 50] * 50, count=60)) == [("", "", "stalls")]
     assert places(probed(15, {op("copy", "lin1"): 5})) == [("copy", "lin1", "new_work")]
     assert places(probed(15, {op("copy", "other"): 5})) == [("", "Bert", "unexplained")]
+
+
+def test_new_reorders_need_other_ops_on_both_sides_and_blame_unseen_shapes_first():
+    reorder, strange = kernel(op="reorder"), kernel("f32 a", op="reorder")
+    assert found({reorder: [1] * 50, kernel(op="sum"): (0, 0)}, {reorder: [1] * 50}) == []
+    old = profile({reorder: [1] * 50, kernel(runtime="mkl"): [1] * 50})
+    assert found(old, {reorder: [1] * 50, A: [0.01] * 50}) == []
+    old = {A: [1] * 50, reorder: [1] * 50}
+    assert verdict(old, old | {strange: [3] * 50}).findings[0].kernel == "f32 a"
+    result = verdict(old, {A: [1] * 50, reorder: [3] * 50, strange: [0.01] * 50})
+    assert [finding.cause for finding in result.findings] == ["unexplained"]
+
+
+def test_page_faults_do_not_excuse_a_copy_that_visibly_changed():
+    def sides(copy, **fields):
+        old = profile({A: [9] * 50, COPY: [1] * 50}, runtimes={"onednn": RuntimeInfo("onednn", threads="2")})
+        return old, profile({A: [9] * 50, copy: [1.9] * 50}, **fields)
+
+    assert found(*sides(COPY)) == []
+    assert found(*sides(kernel(op="eltwise", tensor_bytes=2.5e6, impl="x"))) == [
+        ("eltwise", "implementation")
+    ]
+    result = verdict(*sides(COPY, runtimes={"onednn": RuntimeInfo("onednn", threads="1")}))
+    assert [finding.op for finding in result.findings] == ["eltwise"]
+    assert result.ops[0].causes == ["The banner changed: onednn threads: 2 -> 1"]
+    even = {A: [1.1] * 50, COPY: [1.9] * 50}
+    assert found({A: [1] * 50, COPY: [1] * 50}, even) == [("", "unexplained")]
+
+
+def test_small_changes_with_a_visible_cause_still_add_up_to_a_slower_model():
+    shapes = [kernel(f"f32 {n}x8", op="eltwise", tensor_bytes=1e9) for n in range(2)]
+    old = {A: [1] * 50} | {one: [1] * 50 for one in shapes}
+    new = {A: [1] * 50} | {
+        kernel(one.shape, "eltwise", impl="x", tensor_bytes=1e9): [1.2] * 50 for one in shapes
+    }
+    assert found(old, new) == [("", "implementation")]
+    swapped = {kernel(impl="x"): [1.2] * 50, kernel(op="softmax", impl="x"): [0.8] * 50}
+    assert verdict({A: [1] * 50, B: [1] * 50}, swapped).detectable_ratio > 1.3
+
+
+def test_one_execution_of_a_new_kernel_proves_nothing():
+    assert found({A: [1] * 50}, {A: [1] * 50, kernel(op="lrn", impl="ref:any"): [3]}) == []
+
+
+def test_gains_elsewhere_do_not_make_a_small_visible_change_the_cause():
+    old = {A: [1] * 99, B: [10] * 99, C: [10] * 99}
+    new = {kernel(impl="x"): [3] * 99, B: [20] * 99, C: [1] * 99}
+    assert verdict(old, new, sigmas=0).findings[0].cause == "unexplained"
+    assert ("", "implementation") not in found(old, new, sigmas=0)
+
+
+def test_stalls_are_told_wherever_the_short_kernels_or_all_of_them_show_them():
+    long = kernel("f32 99x99")
+    old = {A: [0.1] * 4000, long: [10] * 100}
+    assert found(old, {A: [0.1] * 4000, long: [10] * 80 + [90] * 20})[0][1] == "stalls"
+    assert found(old, {A: [0.1] * 3980 + [2.1] * 20, long: [20] * 100})[0][1] == "unexplained"
+    tiny = {kernel("f32 1x1"): [0.01] * 100}
+    assert found(old | tiny, {A: [0.1] * 3900 + [4.1] * 100, long: [20] * 100} | tiny) == [("", "stalls")]
+
+
+def test_shapes_that_run_once_say_nothing_about_steadiness():
+    shapes = [kernel(f"f32 {n}x8") for n in range(100)]
+    old = {one: [1, 1, 1, 1] for one in shapes}
+    new = {one: [2] for one in shapes[:90]} | {one: [1, 1, 1, 4] for one in shapes[90:]}
+    assert found(old, new) == [("", "stalls")]
+    new = {one: [1 + 2 * (n % 2)] * 4 for n, one in enumerate(shapes)}
+    assert found(old, new) == [("matmul", "unexplained")]
+
+
+def test_the_typical_ratio_is_not_that_of_a_sliver():
+    result = verdict({A: [9] * 99, B: [0.1] * 99}, {A: [9] * 99, B: [0.01] * 99})
+    assert result.typical_ratio == pytest.approx(1)
+    assert result.kernels == []
+
+
+def test_a_finding_counts_its_shapes_only_where_it_names_no_place():
+    def evidence(slower, **fields):
+        old = {kernel(f"f32 {n}x8", **fields): [1] * 20 for n in range(4)} | {kernel("f32 a"): [1] * 20}
+        new = {one: [5 if n < slower else 1] * 20 for n, one in enumerate(old)}
+        return verdict(old, new).findings[0].evidence
+
+    assert not any("shapes" in text for text in (evidence(5), evidence(1), evidence(4, layer="head")))
+
+
+def test_a_part_is_named_only_if_it_is_slower_by_itself():
+    noisy = kernel("f32 9x9")
+    old = {A: [1] * 400, noisy: [1] * 4}
+    (finding,) = verdict(old, {A: [1.3] * 400, noisy: [1, 1, 200, 200]}, whole_ratio=9, sigmas=1.7).findings
+    assert finding.kernel == ""
+
+
+def test_sides_without_time_give_no_finding_and_no_error():
+    made = {("onednn", "cpu"): Creations(50, 5)}
+    assert found({A: [1] * 50}, profile({A: [0] * 50}, creations=made)) == []
+    assert (
+        found({kernel(runtime="pytorch"): [1]}, profile({A: [1] * 50}, creations=made), same_work=True) == []
+    )
+    assert verdict({A: [1] * 50}, {A: [0] * 50, kernel(""): [0]}, min_overlap=0).findings == []
+    assert verdict({A: [1] * 50}, {B: [1] * 50}, min_overlap=0).summary.startswith("only 0%")
+    only_new = verdict({A: [1] * 50}, {kernel(op="lrn", impl="ref:any"): [1] * 50})
+    assert [finding.ratio for finding in only_new.findings] == [2]
+
+
+def test_the_load_counts_only_where_both_sides_know_it():
+    busy = profile({A: [1] * 100}, usage={"wall_seconds": 10, "cpu_seconds": 10})
+    assert found(busy, {A: [1.2] * 100}) == [("", "unexplained")]
+    old = profile({A: [1] * 100}, usage={"wall_seconds": 10, "cpu_seconds": 2})
+    assert found(old, profile({A: [2] * 100}, usage=busy.usage))[0][1] == "unexplained"
+
+
+def test_another_librarys_banner_is_no_cause():
+    old, new = (
+        profile({A: [time] * 100}, runtimes={"mkl": RuntimeInfo("mkl", threads=str(time))}) for time in (1, 2)
+    )
+    assert found(old, new) == [("matmul", "unexplained")]
+
+
+def test_samples_add_only_parts_that_were_not_merely_held_up():
+    spread = probed(30, {LIN1: 8, LIN2: 8, NORM: 4})
+    assert [op for op, _, _ in places(spread)].count("") == 1
+    old, held_up = probed(10, {LIN2: 40}), probed(18, {LIN2: [40] * 200, LIN1: [4, 4, 4, 40] * 50})
+    assert [op for op, _, _ in places(held_up, old)] == [""]

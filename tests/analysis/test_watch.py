@@ -203,3 +203,20 @@ def test_rare_long_stalls_become_a_finding_though_no_single_scrape_shows_them(ha
         stalls = line(40, shape="16x256:256x256") * (1 + 7 * (number % 2))
         found = feed(harness, at_speed(1, 80) + stalls)
     assert [finding["cause"] for finding in found["findings"]] == ["stalls"]
+
+
+def test_a_stalls_finding_outlasts_a_trial_in_which_they_look_like_lone_ones(harness):
+    feed(harness, usual())
+    feed(harness, (at_speed(1, 10) + line(40, shape="16x256:256x256")) * 60)
+    for number in range(12):
+        stall = line(200, shape=f"16x256:256x{256 << number % 3}")
+        found = feed(harness, at_speed(1, 25) + stall + at_speed(1, 25), seconds=30)
+        assert {finding["cause"] for finding in found["findings"]} == {"stalls"}
+
+
+def test_shapes_that_never_repeat_do_not_blind_the_window(harness):
+    feed(harness, usual())
+    for batch in range(8):
+        shapes = (f"{16 + number % 50}x256:256x{256 + batch * 60 + number // 50}" for number in range(3000))
+        (source,) = feed(harness, b"".join(line(0.3, shape=shape) for shape in shapes))["sources"]
+        assert source["overlap"] > 0.9
