@@ -209,8 +209,8 @@ def test_a_stalls_finding_outlasts_a_trial_in_which_they_look_like_lone_ones(har
     feed(harness, usual())
     feed(harness, (at_speed(1, 10) + line(40, shape="16x256:256x256")) * 60)
     for number in range(12):
-        stall = line(200, shape=f"16x256:256x{256 << number % 3}")
-        found = feed(harness, at_speed(1, 25) + stall + at_speed(1, 25), seconds=30)
+        stall = line(100, shape=f"16x256:256x{256 << number % 3}")
+        found = feed(harness, (at_speed(1, 25) + stall) * 2, seconds=30)
         assert {finding["cause"] for finding in found["findings"]} == {"stalls"}
 
 
