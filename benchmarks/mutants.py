@@ -9,6 +9,7 @@ import importlib
 import os
 import signal
 import sys
+from itertools import filterfalse
 
 import pytest
 
@@ -18,16 +19,26 @@ MODULES = ["expectations", "matching", "causes", "scenes", "findings", "sampling
 TESTS = [ROOT / "tests/analysis/test_judge.py", "-qx", "-p", "no:cacheprovider", "--assert=plain"]
 
 # These only spare work, so no result can tell them from their opposites.
-SHORT_CUTS = ("known.expected is None", "self._answers", "self._kinds is None", "steady.lost >= least_loss")
+SHORT_CUTS = (
+    "known.expected is None",
+    "self._answers",
+    "self._kinds is None",
+    "steady.lost >= least_loss",
+    "seconds >= least",
+)
+
+
+def is_short_cut(node):
+    return any(text in ast.unparse(node) for text in SHORT_CUTS)
 
 
 def mutations(tree):
     """The index of a node, and what replaces it."""
     for index, node in enumerate(ast.walk(tree)):
-        if isinstance(node, ast.Compare) and not any(text in ast.unparse(node) for text in SHORT_CUTS):
+        if isinstance(node, ast.Compare) and not is_short_cut(node):
             yield from ((index, ast.Constant(value)) for value in (True, False))
         elif isinstance(node, ast.BoolOp):
-            for dropped in node.values:
+            for dropped in filterfalse(is_short_cut, node.values):
                 rest = [value for value in node.values if value is not dropped]
                 yield index, ast.BoolOp(node.op, rest) if len(rest) > 1 else rest[0]
 

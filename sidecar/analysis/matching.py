@@ -130,9 +130,7 @@ def _mark_new_reorders(view: View, rows: Sequence[Row], reference: Profile) -> N
         if runtime in beside and device == view[1]:
             before[op in runtimes.REORDER_OPS] += calls
     count = sum(row.times.count for row in others)
-    if not before[0] or sum(row.times.count for row in others if row.expected) < max(
-        1, SAME_OPS_SHARE * count
-    ):
+    if sum(row.times.count for row in others if row.expected) < max(1, SAME_OPS_SHARE * count):
         return
     old_rate, new_rate = before[1] / before[0], sum(row.times.count for row in reorders) / count
     if new_rate <= MORE_REORDERS * old_rate:

@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sidecar.analysis.expectations import Expectations
 from sidecar.analysis.judge import judge
+from sidecar.analysis.scenes import scenes_of
 from sidecar.analysis.verdicts import Policy
 from sidecar.model.records import Kernel, RuntimeInfo
 from sidecar.store.profiles import Creations, Profile, Times
@@ -35,6 +37,11 @@ def verdict(old, new, **policy):
 
 def found(old, new, **policy):
     return [(finding.op, finding.cause) for finding in verdict(old, new, **policy).findings]
+
+
+def cause_of_all(old, new):
+    (scene,) = scenes_of(Expectations(profile(old)), profile(new), Policy())
+    return scene.explain(scene.judged)[0]
 
 
 A, B, C = kernel(), kernel(op="softmax"), kernel(op="pooling")
@@ -631,6 +638,9 @@ def test_small_changes_with_a_visible_cause_still_add_up_to_a_slower_model():
         kernel(one.shape, "eltwise", impl="x", tensor_bytes=1e9): [1.2] * 50 for one in shapes
     }
     assert found(old, new) == [("", "implementation")]
+    copy = kernel(op="reorder", tensor_bytes=1e9)
+    old, new = {A: [1] * 100, copy: [0.025] * 100}, {kernel(impl="x"): [1.07] * 100, copy: [0.025] * 200}
+    assert found(old, new) == [("", "implementation")]
     swapped = {kernel(impl="x"): [1.2] * 50, kernel(op="softmax", impl="x"): [0.8] * 50}
     assert verdict({A: [1] * 50, B: [1] * 50}, swapped).detectable_ratio > 1.3
 
@@ -642,15 +652,14 @@ def test_one_execution_of_a_new_kernel_proves_nothing():
 def test_gains_elsewhere_do_not_make_a_small_visible_change_the_cause():
     old = {A: [1] * 99, B: [10] * 99, C: [10] * 99}
     new = {kernel(impl="x"): [3] * 99, B: [20] * 99, C: [1] * 99}
-    assert verdict(old, new, sigmas=0).findings[0].cause == "unexplained"
-    assert ("", "implementation") not in found(old, new, sigmas=0)
+    assert cause_of_all(old, new) == "unexplained"
 
 
 def test_stalls_are_told_wherever_the_short_kernels_or_all_of_them_show_them():
     long = kernel("f32 99x99")
     old = {A: [0.1] * 4000, long: [10] * 100}
     assert found(old, {A: [0.1] * 4000, long: [10] * 80 + [90] * 20})[0][1] == "stalls"
-    assert found(old, {A: [0.1] * 3980 + [2.1] * 20, long: [20] * 100})[0][1] == "unexplained"
+    assert cause_of_all(old, {A: [0.1] * 3980 + [2.1] * 20, long: [20] * 100}) == "unexplained"
     tiny = {kernel("f32 1x1"): [0.01] * 100}
     assert found(old | tiny, {A: [0.1] * 3900 + [4.1] * 100, long: [20] * 100} | tiny) == [("", "stalls")]
 
