@@ -2,7 +2,8 @@
 
 A plain and a probed process take turns on one core, a second at a time, on the same requests. That difference
 is noisy to about 1%, so the cost is also added up from the CPU clocks of the daemon, the relay and the
-probe's thread, and from what was added to the calls. It exits 1 past a floor.
+probe's thread, and from what was added to the calls. The sidecar is measured while it learns, and again
+after a further 45 seconds of full load. It exits 1 past a floor.
 """
 
 import json
@@ -27,6 +28,7 @@ MODELS = [
     "minilm-openvino",
 ]
 WARM_UP_SECONDS, SECONDS = 7, 15  # the second is one scrape interval
+SETTLING_SCRAPES, SETTLED_SCRAPES = 3, 3
 MAX_COST, MIN_SEEN = 0.01, 0.8
 TINY_MODEL = """
 import time, torch
@@ -87,6 +89,11 @@ def measure(name):
         found = Scrape(scrape())
         sidecar, thread = (now - then for now, then in zip(our_cpu_seconds(probed.pid), before, strict=True))
         busy = sum(sum(turn["latencies"]) for turn in turns[probed][-SECONDS:])
+        readings = []
+        for _ in range(SETTLING_SCRAPES + SETTLED_SCRAPES):
+            serve(probed, SECONDS)
+            scrape()
+            readings.append(our_cpu_seconds(probed.pid)[0])
     ours, theirs = (
         {key: [x for turn in turns[one] for x in turn[key]] for key in turns[one][0]}
         for one in (probed, plain)
@@ -98,7 +105,8 @@ def measure(name):
     return {
         "call": median(theirs["latencies"]),
         "paired": median(with_probe / without for with_probe, without, _ in pairs) - 1,
-        "sidecar": sidecar / busy,
+        "learning": sidecar / busy,
+        "sidecar": (readings[-1] - readings[-1 - SETTLED_SCRAPES]) / (SETTLED_SCRAPES * SECONDS),
         "probe": (thread + late_samples * max(0, added)) / busy,
         "added": added,
         "seen": found.sum("inference_seen_ratio"),
@@ -108,12 +116,20 @@ def measure(name):
 
 def main():
     row = processes.table(
-        "Model", "Request", "Paired", "Probe", "Sidecar", "Added when sampled", "Seen", "MB an hour"
+        "Model",
+        "Request",
+        "Paired",
+        "Probe",
+        "Sidecar at first",
+        "Sidecar",
+        "Added when sampled",
+        "Seen",
+        "MB an hour",
     )
     missed = False
     for name in sys.argv[1:] or MODELS:
         found = measure(name)
-        shares = (f"{found[key]:.2%}" for key in ("paired", "probe", "sidecar"))
+        shares = (f"{found[key]:.2%}" for key in ("paired", "probe", "learning", "sidecar"))
         times = (f"{found[key] * 1e3:.1f} ms" for key in ("call", "added"))
         row(name, next(times), *shares, next(times), f"{found['seen']:.0%}", f"{found['bytes'] / 1e6:.0f}")
         missed |= found["probe"] + found["sidecar"] > MAX_COST or found["seen"] < MIN_SEEN

@@ -6,6 +6,7 @@ from sidecar.analysis.expectations import Expectations, kernel_id
 from sidecar.analysis.matching import Row, Tally, match
 from sidecar.analysis.verdicts import Verdict
 from sidecar.model import runtimes
+from sidecar.model.records import Kernel
 from sidecar.store.profiles import Profile, Times
 
 WARM_UP_SHARE = 0.15  # of the evidence for a baseline: that much is left out at the very start
@@ -26,7 +27,7 @@ def evidence(profile: Profile, learn_executions: int) -> float:
         return profile.executions / (MAX_REPEATS * learn_executions)
     executions = seconds**2 / sum(times.seconds * times.mean for times in all_times)
     kernels = seconds**2 / sum(times.seconds**2 for times in all_times)
-    repeats = MAX_CALL_REPEATS if _calls(profile) else MAX_REPEATS
+    repeats = MAX_CALL_REPEATS if calls_of(profile) else MAX_REPEATS
     return round(executions / (learn_executions * min(repeats, kernels**2)), 9)
 
 
@@ -89,11 +90,11 @@ def lowered(baseline: Profile, trial: Profile, ratio: float) -> Profile:
 
 def main_times(profile: Profile) -> list[Times]:
     """Whole calls, where the probe times them."""
-    return _calls(profile) or list(profile.times.values())
+    return list((calls_of(profile) or profile.times).values())
 
 
-def _calls(profile: Profile) -> list[Times]:
-    return [times for kernel, times in profile.times.items() if kernel.runtime == runtimes.CALLS]
+def calls_of(profile: Profile) -> dict[Kernel, Times]:
+    return {kernel: times for kernel, times in profile.times.items() if kernel.runtime == runtimes.CALLS}
 
 
 def _is_wanted(row: Row, learn_executions: int) -> bool:

@@ -8,6 +8,7 @@ import math
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from sidecar.analysis import learning
 from sidecar.analysis.expectations import Expectations
@@ -153,7 +154,7 @@ class Watch:
             verdict = self._weigh_trial(expectations, now, confirmed=evidence >= CONFIRMING_TRIALS)
         self._unjudged += fresh.executions
         if verdict or self.verdict is None or self._is_worth_judging(now):
-            self.verdict = verdict or judge(self.expectations or expectations, self.recent, POLICY)
+            self.verdict = verdict or _verdict_on(self.recent, self.expectations or expectations)
             self._unjudged, self._judged_at = 0, now
         if not self._trial.times:
             self._earlier = self.verdict
@@ -171,7 +172,7 @@ class Watch:
 
     def _weigh_trial(self, expectations: Expectations, now: float, confirmed: bool) -> Verdict | None:
         """Return the verdict on the recent window, if that has started anew."""
-        trial, verdict = self._trial, judge(expectations, self._trial, POLICY)
+        trial, verdict = self._trial, _verdict_on(self._trial, expectations)
         # While stalls are a finding, the few of them in a short trial are no lone ones.
         with_stalls = any(finding.cause == "stalls" for finding in self.findings)
         step = _step(self._earlier, verdict, with_stalls)
@@ -196,7 +197,7 @@ class Watch:
             self._younger.merge(trial)
         if age >= RECENT_SECONDS:
             self._start_window(self._younger, now - RECENT_SECONDS / 2)
-            return judge(expectations, self.recent, POLICY)
+            return _verdict_on(self.recent, expectations)
         return None
 
     def _start_window(self, executions: Profile, at: float) -> None:
@@ -238,6 +239,15 @@ class Watch:
     def first_evidence(self, finding: Finding) -> str:
         """It stays the same while the finding lasts, so that it can be a label."""
         return self._last_seen.get((finding.op, finding.cause), (finding,))[0].evidence
+
+
+def _verdict_on(window: Profile, expectations: Expectations) -> Verdict:
+    """Healthy calls settle it, and spare judging the far more numerous kernels of their samples."""
+    if calls := learning.calls_of(window):
+        verdict = judge(expectations, replace(window, times=calls), POLICY)
+        if verdict.verdict == "no regression":
+            return verdict
+    return judge(expectations, window, POLICY)
 
 
 def _ratio(verdict: Verdict, with_stalls: bool) -> float:
