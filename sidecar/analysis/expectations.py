@@ -22,7 +22,7 @@ MAX_DISTANCE = 6  # between the natural logarithms of two shapes' dimensions
 BASE_MARGIN = 0.03
 MARGIN_PER_DOUBLING = 0.12
 SHORT_TICKS = 5  # a shorter kernel is mostly clock rounding
-MAX_CACHED = 20_000
+MAX_CACHED = 10_000
 # An execution is a one-off if it is this much slower than its kernel's others, with this share of all time.
 ONE_OFF_RATIO = 5
 ONE_OFF_SHARE = 0.01

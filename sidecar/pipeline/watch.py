@@ -24,6 +24,7 @@ TRIAL_SECONDS = 60  # a trial with little traffic is acted on after this long
 TRIAL_SHARE = 0.5  # of the evidence that the first baseline needs
 CONFIRMING_TRIALS = 4  # a small change must last for this many trials' worth of evidence
 CLEAR_RATIO = 1.25
+WELL_JUDGED = 0.98
 RETURN_SECONDS = 120  # a finding that returns within this time is the same finding
 MIN_ROUND_LINES = 2000
 PAUSE_SECONDS_PER_KERNEL = 0.02  # keeps judging to a thousandth of a core
@@ -215,8 +216,11 @@ class Watch:
         self.learned.merge(lesson)
         self.learned.limit(self._max_kernels)
         self._unused_lessons += lesson.executions
-        unjudged = any(expectations.of(kernel) is None for kernel in lesson.times)
-        if unjudged or self._unused_lessons >= self.learned.executions // 4:
+        # Making them anew takes time for each kernel, so it waits until the lessons matter.
+        fills_a_gap = verdict.overlap < WELL_JUDGED and any(
+            expectations.of(kernel) is None for kernel in lesson.times
+        )
+        if fills_a_gap or self._unused_lessons >= self.learned.executions // 4:
             self._expectations = None
         return False
 

@@ -21,7 +21,7 @@ from sidecar.errors import UserError
 from sidecar.logs import log
 
 MAX_CONNECTIONS = 64
-MAX_UNSENT_BYTES = 12 << 20  # of answers that wait for their clients to read them
+MAX_UNSENT_BYTES = 8 << 20  # of answers that wait for their clients to read them
 HEALTH_PATH = "/healthz"
 
 
