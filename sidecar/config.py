@@ -208,7 +208,7 @@ def _check(config: Config) -> None:
     if config.capture_server:
         if not re.fullmatch(r"http://(localhost|127(\.\d{1,3}){3}|\[::1\]):\d{1,5}/?", config.capture_url):
             raise UserError("capture_url: expected a server in the same pod, such as http://127.0.0.1:8000")
-        if not os.path.isdir(sources[0].paths[0]):
+        if os.path.isfile(folder := sources[0].paths[0]) or re.search(r"[*?[]", folder):
             raise UserError(
                 "capture_server: the first path must be the folder that the server writes traces to"
             )

@@ -1,6 +1,7 @@
 import ctypes
 import logging
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -63,3 +64,10 @@ def unprivileged():
             ctypes.CDLL(None).prctl(24, capability, 0, 0, 0)  # PR_CAPBSET_DROP
 
     return {"preexec_fn": drop_capabilities}
+
+
+def pytest_sessionstart():
+    """A shell makes a background job ignore these, and the commands that tests start would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)

@@ -23,8 +23,8 @@ from sidecar.store.totals import Store
 RECALLED_BYTES = 4 << 20
 HINT_AFTER_LINES = 10
 HINT = (
-    "no line is an op timing. For PyTorch or TensorFlow, set ONEDNN_VERBOSE=1 and MKL_VERBOSE=1 for the "
-    "model; docs/runtimes.md has the other runtimes"
+    "no line is an op timing. Start a Python model with `opwatch run`, or set ONEDNN_VERBOSE=1 and "
+    "MKL_VERBOSE=1 for it, unless it uses OpenVINO; docs/runtimes.md has the other runtimes"
 )
 
 _LOG_NAME = re.compile(r"(\.log|\.out|stdout|stderr)$")
