@@ -5,7 +5,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-_SIZES = re.compile(rb"^Vm(RSS|HWM):\s+(\d+) kB", re.MULTILINE)
+from sidecar.relay.usage import resident_and_peak_bytes, stat_fields
+
 _OURS = re.compile(r"(opwatch|-m sidecar) (serve|run) |sidecar.pipeline.profile_child|/opt/opwatch-relay/")
 
 
@@ -27,15 +28,12 @@ def measure(pattern: re.Pattern[str]) -> ProcessMemory:
             # We name the pattern ourselves, and so does any shell or wrapper that started us.
             if not pattern.search(command) or _is_ours(command, ours) or folder.name == str(os.getpid()):
                 continue
-            sizes = dict(_SIZES.findall((folder / "status").read_bytes()))
-            ticks = (folder / "stat").read_bytes().rpartition(b")")[2].split()[11:13]
         except OSError:
             continue  # it has just ended
-        if sizes:
-            processes += 1
+        (now, highest), ticks = resident_and_peak_bytes(folder.name), stat_fields(folder.name)[11:13]
+        if highest and ticks:
+            processes, resident, peak = processes + 1, resident + now, peak + highest
             cpu_seconds[folder.name] = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
-            resident += int(sizes[b"RSS"]) * 1024
-            peak += int(sizes[b"HWM"]) * 1024
     return ProcessMemory(processes, resident, peak, cpu_seconds)
 
 

@@ -1,22 +1,17 @@
 """Takes blocks of text and whole profiles through their formats into a store, for every command."""
 
-import heapq
-import os
-import re
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from itertools import groupby
 from typing import TYPE_CHECKING, cast
 
-from sidecar.formats import registry
-from sidecar.formats.base import ProfileError
 from sidecar.formats.same_run import SAVED_PREFIX, Detail, Fingerprint, KnownRun, KnownRuns, Output, RunReport
 from sidecar.formats.sink import MAX_CACHE_BYTES, Sink
 from sidecar.formats.text import TextReader
 from sidecar.inputs.envelopes import Partials, Unwrapper
 from sidecar.inputs.tracked import TrackedFile
-from sidecar.model.records import Entry, Kernel, Means, Record, Report
+from sidecar.model.records import Entry, Record, Report
+from sidecar.pipeline.layer_files import with_layer_facts
 from sidecar.store.totals import Store
 
 if TYPE_CHECKING:
@@ -30,9 +25,6 @@ OURS_FROM_LINES = 10  # a file with fewer known lines may only be quoting one
 MAX_WAITING_RUNS = 256
 MAX_WAITING_ENTRIES = 10_000
 MAX_SAVES_WAITED = 30
-MAX_LAYER_FILE_CANDIDATES = 32
-
-_WORD = re.compile(r"[^\W_]+")
 
 
 class Reading:
@@ -207,7 +199,7 @@ class Reading:
     def _count_run(self, run: KnownRun) -> None:
         source_is_gone = self._rounds and run.source not in self._rounds.watches
         if (output := self._stop_waiting(run)) and not source_is_gone:
-            self._add_report(run.source, output.fingerprint.runtime, _with_layer_facts(output))
+            self._add_report(run.source, output.fingerprint.runtime, with_layer_facts(output))
 
     def _count_waiting_runs(self) -> None:
         """While profiles of its source are still to be read, a run waits on, and is saved with `digests`."""
@@ -237,49 +229,3 @@ class Reading:
                 self.pause(next(iter(self._readers)))
         self._readers[file] = reader
         return reader
-
-
-def _with_layer_facts(output: Output) -> list[Entry]:
-    layers = [entry.kernel.layer for entry in output.entries if isinstance(entry, Means)]
-    format = registry.LAYER_FORMATS.get(output.fingerprint.runtime)
-    if not (format and (kernels := _kernels_beside(os.fsdecode(output.path), layers, format))):
-        return output.entries
-    return [
-        Means(kernels[entry.kernel.layer], entry.count, entry.seconds) if isinstance(entry, Means) else entry
-        for entry in output.entries
-    ]
-
-
-def _kernels_beside(path: str, layers: list[str], format: registry.LayerFormat) -> dict[str, Kernel]:
-    """From a layer file in the same folder that has all of the layers.
-
-    Engines of one model share layer names, so the file that is named most like `path` is taken. If two are
-    named equally well and disagree, neither is.
-    """
-    folder, name = os.path.split(path)
-    try:
-        others = [other for other in os.listdir(folder or ".") if other.endswith(format.suffix)]
-    except OSError:
-        return {}
-    words = set(_WORD.findall(name))
-    likeness = {other: len(words.intersection(_WORD.findall(other))) for other in others if path != "-"}
-    candidates = heapq.nlargest(MAX_LAYER_FILE_CANDIDATES, likeness, key=likeness.__getitem__)
-    for _, equals in groupby(candidates, likeness.__getitem__):
-        chosen: dict[str, Kernel] = {}
-        for other in equals:
-            kernels = _read_layer_file(os.path.join(folder, other), format)
-            if all(layer in kernels for layer in layers):
-                if chosen and chosen != kernels:
-                    return {}
-                chosen = kernels
-        if chosen:
-            return chosen
-    return {}
-
-
-def _read_layer_file(path: str, format: registry.LayerFormat) -> dict[str, Kernel]:
-    if os.path.isfile(path):  # opening a pipe would block
-        with suppress(OSError, ProfileError), open(path, "rb") as file:
-            if format.head.match(file.peek()):
-                return format.load()(file)
-    return {}

@@ -110,15 +110,15 @@ class Rounds:
 
     def _count(self, watch: Watch, rows: list[Row], creation_seconds: float) -> None:
         """A short round may seem to hold new work by chance. That counts only once it is a finding."""
-        causes = {finding.cause: finding for finding in watch.findings}
-        if "new_work" not in causes:
+        by_cause = {finding.cause: finding for finding in watch.findings}
+        if "new_work" not in by_cause:
             for row in rows:
                 row.new_share = 0
         judged = [row for row in rows if row.is_judged]
         expected = sum(row.expected_mean * row.times.count for row in judged)
         extra = (
-            min(causes["creation"].lost_share, creation_seconds / expected)
-            if "creation" in causes and expected
+            min(by_cause["creation"].lost_share, creation_seconds / expected)
+            if "creation" in by_cause and expected
             else 0
         )
         for row in judged:

@@ -13,7 +13,7 @@ from . import cgroups
 from .recorder import Recorder, shape_text
 from .replays import REPLAYS, Model, Node, Replay, timed
 
-NODE_SUFFIX = "_kernel_time"
+NODE_SUFFIX = "_kernel_time"  # other Node events are fences
 # Their time is that of the nodes inside them.
 SUBGRAPH_OPS = frozenset(
     {"If", "Loop", "Scan", "SequenceMap", "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch"}

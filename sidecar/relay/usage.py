@@ -27,21 +27,21 @@ class Usage:
         cpu_seconds, faults, resident, peak = times.children_user + times.children_system, 0, 0, 0
         waited_ns = {}
         for pid in self._processes():
-            if fields := _stat(pid):  # major faults and CPU times, its own and of its ended children
+            if fields := stat_fields(pid):  # major faults and CPU times, its own and of its ended children
                 faults += int(fields[9]) + int(fields[10])
                 cpu_seconds += sum(map(int, fields[11:15])) / _TICKS_PER_SECOND
-            sizes = dict(_SIZES.findall(read(f"/proc/{pid}/status")))
-            resident, peak = resident + int(sizes.get("RSS", 0)), peak + int(sizes.get("HWM", 0))
+            now, highest = resident_and_peak_bytes(pid)
+            resident, peak = resident + now, peak + highest
             for thread in _threads(pid):
                 if schedule := read(f"{thread}/schedstat").split():
                     waited_ns[thread] = int(schedule[1])
         waited = sum(max(0, ns - self._waited_ns.get(thread, 0)) for thread, ns in waited_ns.items())
-        self._waited_ns, self._peak_bytes = waited_ns, max(self._peak_bytes, peak * 1024)
+        self._waited_ns, self._peak_bytes = waited_ns, max(self._peak_bytes, peak)
         figures = {
             "wall_seconds": self._increase("wall_seconds", time.monotonic()),
             "cpu_seconds": self._increase("cpu_seconds", cpu_seconds),
             "major_faults": self._increase("major_faults", faults),
-            "resident_bytes": resident * 1024,
+            "resident_bytes": resident,
             "resident_peak_bytes": self._peak_bytes,
         }
         if waited_ns:
@@ -54,7 +54,7 @@ class Usage:
     def _processes(self) -> list[str]:
         """A process is looked up once, and stays the command's when its parent ends."""
         alive = sorted(filter(str.isdigit, _listing("/proc")), key=int)
-        parents = {pid: _stat(pid)[1:2] for pid in alive if pid not in self._is_ours}
+        parents = {pid: stat_fields(pid)[1:2] for pid in alive if pid not in self._is_ours}
         for pid, parent in parents.items():
             self._is_ours[pid] = any(map(self._is_ours.get, parent))
         self._is_ours = {pid: self._is_ours[pid] for pid in alive}
@@ -70,7 +70,13 @@ class Usage:
         return int(found[2]) / (1e6 if found[1] == "usec" else 1e9) if found else 0
 
 
-def _stat(pid: str) -> list[str]:
+def resident_and_peak_bytes(pid: str) -> tuple[int, int]:
+    """Zeros for a process that has ended."""
+    sizes = dict(_SIZES.findall(read(f"/proc/{pid}/status")))
+    return 1024 * int(sizes.get("RSS", 0)), 1024 * int(sizes.get("HWM", 0))
+
+
+def stat_fields(pid: str) -> list[str]:
     """The fields after the name, which may hold spaces."""
     return read(f"/proc/{pid}/stat").rpartition(")")[2].split()
 

@@ -15,14 +15,11 @@ from sidecar.formats.chrome_trace.events import BARE_LIST, DECODE_ERRORS, EventS
 from sidecar.formats.chrome_trace.numbering import KernelNumbers, gpu_kernel, tensor_text
 from sidecar.formats.spans import Spans
 from sidecar.model.records import MAX_EXECUTION_SECONDS, Entry, Figure, Kernel, Rejected, RuntimeInfo
+from sidecar.probe.ort_sessions import NODE_SUFFIX, SUBGRAPH_OPS
 
 RUNTIME = "onnxruntime"
 UNITS_PER_SECOND = 1e6
 MAX_DURATION = int(MAX_EXECUTION_SECONDS * UNITS_PER_SECOND)
-NODE_SUFFIX = "_kernel_time"  # other Node events are fences
-SUBGRAPH_OPS = frozenset(
-    {"If", "Loop", "Scan", "SequenceMap", "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch"}
-)
 
 # The OpenVINO provider numbers its subgraphs with a counter that runs on from session to session. A node's
 # name ends in a second number, its place within the session, which stays.
