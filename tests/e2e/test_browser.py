@@ -132,6 +132,7 @@ def test_every_row_can_be_reached_and_updates_disturb_nothing(page, serve, tmp_p
     page.fill("#q", "matmul 77x8")
     expect(page.locator("#rows td.name")).to_have_count(25)
     page.evaluate("scrollTo(0, 300)")
+    daemon.scrape()  # which saves the history
     daemon.kill()
     expect(page.locator("#stale")).to_contain_text("stale")
     expect(page.locator("#rows td.name")).to_have_count(25)
@@ -141,6 +142,7 @@ def test_every_row_can_be_reached_and_updates_disturb_nothing(page, serve, tmp_p
     expect(page.locator("#rows")).to_contain_text("999")
     expect(page.locator("#q")).to_be_focused()
     assert (page.input_value("#q"), page.evaluate("scrollY")) == ("matmul 77x8", pytest.approx(300, abs=2))
+    expect(page.locator("#marks")).to_contain_text("opwatch restarted")
 
 
 def test_with_nothing_to_show_each_path_says_why(page, serve, tmp_path):
