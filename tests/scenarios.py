@@ -77,6 +77,7 @@ SCENARIOS = {
     "cnn: unchanged": Scenario(cnn("good"), cnn("good-again"), FINE, ratio=1),
     "cnn: bigger batches": Scenario(cnn("good"), cnn("mix-shift"), FINE, ratio=1),
     "cnn: smaller batches": Scenario(cnn("mix-shift"), cnn("good-again"), FINE, ratio=1),
+    "cnn: page faults": Scenario(cnn("few-page-faults"), cnn("many-page-faults"), FINE, ratio=1.31),
     "cnn: AVX2": Scenario(cnn("good"), cnn("isa-avx2"), SLOWER, "implementation", 1.3, PAGE),
     "cnn: AVX2 and small batches": Scenario(
         cnn("good"), cnn("isa-avx2-small-batches"), SLOWER, "implementation", 1.8, PAGE

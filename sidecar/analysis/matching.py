@@ -12,10 +12,10 @@ from sidecar.model import runtimes
 from sidecar.model.records import Kernel
 from sidecar.store.profiles import Profile, Times
 
-# Whether a kernel writes to fresh pages is decided for each process, by its allocator. That costs about 3 µs
-# a page in a virtual machine, and was seen to make unchanged kernels that only move data 4 times as slow.
-PAGE_FAULT_SECONDS_PER_BYTE = 0.4e-9
-MAX_PAGING_RATIO = 4
+# Whether a kernel writes to fresh pages is decided for each process, by its allocator. That costs 3 to 5 µs
+# a page in a virtual machine, and was seen to make unchanged kernels that only move data 5.2 times as slow.
+PAGE_FAULT_SECONDS_PER_BYTE = 0.6e-9
+MAX_PAGING_RATIO = 7
 MORE_REORDERS = 1.5  # times as many for each execution of another op
 SAME_OPS_SHARE = 0.9
 

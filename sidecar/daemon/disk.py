@@ -17,7 +17,11 @@ from sidecar.store.totals import Store
 
 RETRY_SECONDS = 60
 SHRINK_FROM_BYTES = 64 << 30
+# Without holes, only truncation frees space, and no system call makes that safe from a write in the same
+# microsecond. So it waits for a silent writer, for as long as the disk can afford that.
 EMPTY_FROM_BYTES = 32 << 20
+SILENT_SECONDS = 1
+MAX_WAITING_FACTOR = 3
 # Refused profiles are kept for a look at what went wrong: the newest few, and any that may yet grow.
 MAX_REFUSED_FILES = 8
 MAX_REFUSED_BYTES = 128 << 20
@@ -58,11 +62,15 @@ class Reclaimer:
         """Call this whenever all input has been read. True if a log was emptied, which must be saved."""
         freed = 0
         for file, tried in self._attempts.items():
-            if tried.has_no_holes and file.size >= EMPTY_FROM_BYTES and file in self._files.activity:
+            if tried.has_no_holes and file in self._files.activity and self._may_be_emptied(file):
                 with self._reporting(file):
                     freed += (size := reclaim.empty(file, self._files.handles.open(file)))
                     self._store.count("opwatch_bytes_reclaimed", file.source, by=size)
         return freed > 0
+
+    def _may_be_emptied(self, file: TrackedFile) -> bool:
+        is_silent = self._quiet_for(file) >= SILENT_SECONDS
+        return file.size >= EMPTY_FROM_BYTES * (1 if is_silent else MAX_WAITING_FACTOR)
 
     def _due(self) -> Iterator[tuple[TrackedFile, Callable[[TrackedFile], int]]]:
         """A stranger's file that a pattern happens to match is left alone."""
@@ -109,7 +117,7 @@ class Reclaimer:
             if error.errno not in (errno.EOPNOTSUPP, errno.ENOSYS):
                 raise
             tried.has_no_holes = True
-            if file.size >= 4 * EMPTY_FROM_BYTES:
+            if file.size >= (MAX_WAITING_FACTOR + 1) * EMPTY_FROM_BYTES:
                 raise
             return 0
         if file.size >= SHRINK_FROM_BYTES:

@@ -45,7 +45,7 @@ def cause_of_all(old, new):
 
 
 A, B, C = kernel(), kernel(op="softmax"), kernel(op="pooling")
-COPY = kernel(op="eltwise", tensor_bytes=2.5e6)  # page faults may cost it 1 ms
+COPY = kernel(op="eltwise", tensor_bytes=2.5e6)  # page faults may cost it 1.5 ms
 
 
 @given(st.lists(st.floats(0, 1e5), min_size=1), st.randoms())
@@ -127,8 +127,8 @@ def test_page_faults_excuse_a_copy_within_bounds():
     def causes(old, new, copy=COPY, **policy):
         return found({A: [2] * 50, copy: [old] * 50}, {A: [2] * 50, copy: [new] * 50}, **policy)
 
-    assert causes(0.4, 1.3) == []
-    assert causes(0.4, 1.5) == causes(0.2, 1.1) == [("eltwise", "unexplained")]
+    assert causes(0.4, 1.8) == causes(0.1, 0.65) == []
+    assert causes(0.4, 2) == causes(0.1, 0.9) == [("eltwise", "unexplained")]
     assert causes(0.4, 1.3, kernel(op="softmax", tensor_bytes=2.5e6)) != []
     assert causes(0.4, 1.3, kernel(op="eltwise", device="gpu", tensor_bytes=2.5e6)) != []
     change = verdict({A: [2] * 50, COPY: [0.4] * 50}, {A: [2] * 50, COPY: [1.3] * 50}).ops[0]

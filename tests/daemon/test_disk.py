@@ -75,10 +75,14 @@ def test_without_holes_a_spent_log_is_emptied(harness, monkeypatch, logs):
     monkeypatch.setattr(reclaim, "_fallocate", refuse)
     monkeypatch.setattr("sidecar.daemon.disk.EMPTY_FROM_BYTES", 1 << 20)
     harness.start(reclaim=True)
-    for _ in range(20):
-        append(harness.log, line() * 3000)
-        scrape = harness.scrape(seconds=1)
-        assert harness.log.stat().st_size < 2 << 20
+    for silent_seconds, limit in [(1, 1 << 20), (0, 3 << 20)]:
+        sizes = []
+        for _ in range(10):
+            append(harness.log, line() * 3000)
+            harness.scrape(seconds=0)
+            scrape = harness.scrape(seconds=silent_seconds)
+            sizes.append(harness.log.stat().st_size)
+        assert limit / 2 < max(sizes) < limit and 0 in sizes
     assert (harness.start().scrape().count, scrape.sum("opwatch_reclaim_errors_total")) == (60_000, 0)
     for _ in range(3):  # what was neither counted nor passed on keeps the file from being emptied
         append(harness.log, b"mine\n" + line() * 30_000)

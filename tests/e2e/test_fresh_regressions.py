@@ -5,43 +5,46 @@ from itertools import combinations
 
 import pytest
 
-from tests.e2e.runtimes import SSE41, run_onnxruntime, run_torch
+from tests.e2e.runtimes import SSE41, in_turns, start_onnxruntime, start_torch
 from tests.support import append, run, slowdown
 
 pytestmark = pytest.mark.e2e
 
 
-def compared(old, new):
-    return json.loads(run("compare", old, new, "--format", "json").stdout)
+# By name: the batch sizes, and whether the run is made slower.
+RUNS = {
+    **dict.fromkeys(("first", "second", "third"), ((2, 2, 8), False)),
+    "shift": ((2, 8, 8, 8, 8), False),
+    "slow": ((2, 8), True),
+    "small": ((2,), True),
+}
 
 
-def verdict(old, new):
-    return compared(old, new)["verdict"]
+def record(folder, runtime):
+    """In turns, since a run that the machine's neighbours hold up is rightly called slower."""
+    runs = []
+    for name, (batches, slow) in RUNS.items():
+        arguments = [folder / name, "--batches", *batches, "--requests"]
+        if runtime == "torch":
+            runs.append(([*arguments, 360], SSE41 if slow else {}))
+        else:
+            runs.append(([*arguments, 4000, *["--no-prepacking"] * slow], {}))
+    in_turns(start_torch if runtime == "torch" else start_onnxruntime, runs)
 
 
 @pytest.mark.parametrize("runtime", ["torch", "onnxruntime"])
 def test_unchanged_shifted_and_slower_runs(tmp_path, harness, runtime):
-    def record(name, batches=(2, 2, 8), slow=False):
-        options = ["--batches", *batches]
-        if runtime == "torch":
-            return run_torch(tmp_path / name, *options, "--requests", 240, env=SSE41 if slow else None)
-        return run_onnxruntime(tmp_path / name, *options, "--requests", 2000, *["--no-prepacking"] * slow)
+    def check(old, new):
+        result = json.loads(run("compare", tmp_path / old, tmp_path / new, "--format", "json").stdout)
+        assert result["verdict"] == ("regression" if RUNS[new][1] else "no regression"), (old, new, result)
 
-    def calmest(name, *options, of):
-        """This machine has neighbours too, and a run that they hold up is rightly called slower."""
-        paths = [record(f"{name}{number}", *options) for number in range(of)]
-        return sorted(paths, key=lambda path: compared(path, path)["new"]["seconds"])
-
-    unchanged = calmest("same", of=5)[:3]
-    assert [verdict(*pair) for pair in combinations(unchanged, 2)] == ["no regression"] * 3
+    record(tmp_path, runtime)
+    for pair in combinations(("first", "second", "third"), 2):
+        check(*pair)
     op = "convolution" if runtime == "torch" else "Gemm"
-    append(harness.folder / "first", unchanged[0].read_bytes())
-    for name, batches, slow in [
-        ("shift", [2, 8, 8, 8, 8], False),
-        ("slow", [2, 8], True),
-        ("small", [2], True),
-    ]:
-        before, path = harness.scrape(), calmest(name, batches, slow, of=1 if slow else 2)[0]
-        assert verdict(unchanged[1], path) == ("regression" if slow else "no regression")
-        append(harness.folder / name, path.read_bytes())
-        assert (slowdown(harness.scrape(), before, op=op) > 1.3) == slow
+    append(harness.folder / "first", (tmp_path / "first").read_bytes())
+    for name in ("shift", "slow", "small"):
+        check("second", name)
+        before = harness.scrape()
+        append(harness.folder / name, (tmp_path / name).read_bytes())
+        assert (slowdown(harness.scrape(), before, op=op) > 1.3) == RUNS[name][1]

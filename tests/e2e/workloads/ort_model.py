@@ -1,14 +1,16 @@
 """A real ONNX Runtime session that writes one profile. Without pre-packed weights it is really slower."""
 
 import argparse
+import os
 import random
 
 import numpy
 import onnxruntime
+import turns
 from onnx import TensorProto, helper, numpy_helper
 
 parser = argparse.ArgumentParser()
-parser.add_argument("prefix")
+parser.add_argument("profile")
 parser.add_argument("--batches", type=int, nargs="+", default=[2, 4])
 parser.add_argument("--requests", type=int, default=300)
 parser.add_argument("--no-prepacking", action="store_true")
@@ -28,9 +30,9 @@ model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir
 
 options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = 1
-options.enable_profiling, options.profile_file_prefix = True, arguments.prefix
+options.enable_profiling, options.profile_file_prefix = True, arguments.profile
 options.add_session_config_entry("session.disable_prepacking", str(int(arguments.no_prepacking)))
 session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-for _ in range(arguments.requests):
+for _ in turns.requests(arguments.requests):
     session.run(None, {"x0": rng.random((random.choice(arguments.batches), WIDTH), "float32")})
-print(session.end_profiling())
+os.rename(session.end_profiling(), arguments.profile)

@@ -6,6 +6,7 @@ import time
 from itertools import pairwise
 
 import torch
+import turns
 from torch import nn
 
 parser = argparse.ArgumentParser()
@@ -29,7 +30,7 @@ else:
 
 with torch.inference_mode():
     model.eval()
-    for request in range(arguments.requests):
+    for request in turns.requests(arguments.requests):
         model(inputs[random.choice(arguments.batches)])
         if request % 50 == 0:
             print(f"served {request} ... ", end="", flush=True)
