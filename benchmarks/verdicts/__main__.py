@@ -15,7 +15,7 @@ from benchmarks.verdicts.record import CONDITIONS, record
 from tests.support import ROOT, Harness, append, run
 
 TUNED_ON = ["distilbert", "distilgpt2", "resnet50", "minilm-onnx", "t5", "piper-onnx"]
-KEPT_OUT = ["dinov2", "wav2vec2"]
+KEPT_OUT = ["dinov2", "wav2vec2", "whisper", "smollm2"]
 RECORDINGS = ROOT / ".tools/verdicts"
 
 

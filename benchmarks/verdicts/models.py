@@ -72,6 +72,18 @@ def wav2vec2():
     return lambda: model(torch.rand(1, 2000 + 400 * length(12)))
 
 
+def whisper():
+    import torch
+
+    model = pretrained("AutoModelForSpeechSeq2Seq", "openai/whisper-tiny")
+    return lambda: model(torch.rand(1, 80, 3000), decoder_input_ids=tokens(12)[:, :400])
+
+
+def smollm2():
+    model = pretrained("AutoModelForCausalLM", "HuggingFaceTB/SmolLM2-135M-Instruct").float()
+    return lambda: model.generate(tokens(12), max_new_tokens=random.randint(1, 4), pad_token_id=0)
+
+
 def minilm_inputs():
     import numpy
 
@@ -87,7 +99,10 @@ def piper_inputs():
     return {"input": ids, "input_lengths": numpy.array([ids.shape[1]]), "scales": scales}
 
 
-TORCH = {model.__name__: model for model in (distilbert, distilgpt2, resnet50, t5, dinov2, wav2vec2)}
+TORCH = {
+    model.__name__: model
+    for model in (distilbert, distilgpt2, resnet50, t5, dinov2, wav2vec2, whisper, smollm2)
+}
 ONNX = {
     "minilm-onnx": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", minilm_inputs),
     "piper-onnx": (

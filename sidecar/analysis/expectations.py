@@ -21,6 +21,8 @@ MAX_DISTANCE = 6  # between the natural logarithms of two shapes' dimensions
 # How wrong an estimate may be: for any unseen shape, and for each doubling between it and its neighbours.
 BASE_MARGIN = 0.03
 MARGIN_PER_DOUBLING = 0.12
+FIXED_SECONDS = 5e-6  # what a runtime spends on any execution, however little work it is
+MAX_FIXED_SHARE = 0.9
 SHORT_TICKS = 5  # a shorter kernel is mostly clock rounding
 MAX_CACHED = 10_000
 # An execution is a one-off if it is this much slower than its kernel's others, with this share of all time.
@@ -155,17 +157,21 @@ def _from_neighbours(
     if (nearest := distances[order[0]]) > MAX_DISTANCE:
         return None
     near = [kind.members[start + index] for index in order if distances[index] <= 1.5 * nearest + 0.5]
-    # Logarithms: of how much more work this kernel does than each neighbour, and of that one's time.
+    usual = [_as_seen(known).typical for known in near]
+    fixed = min(FIXED_SECONDS, MAX_FIXED_SHARE * min(usual))
+    # Logarithms: of how much more work this kernel does than each neighbour, and of that one's time for it.
     steps = [math.log(_work_ratio(kernel, known.kernel)) for known in near]
-    times = [math.log(_as_seen(known).typical) for known in near]
+    times = [math.log(seconds - fixed) for seconds in usual]
     power = _power_of_work(steps, times)
-    guesses = sorted(time + power * step for step, time in zip(steps, times, strict=True))
-    typical = math.exp((guesses[len(guesses) // 2] + guesses[(len(guesses) - 1) // 2]) / 2)
+    guesses = sorted([time + power * step for step, time in zip(steps, times, strict=True)])
+    for_work = math.exp((guesses[len(guesses) // 2] + guesses[(len(guesses) - 1) // 2]) / 2)
+    typical = fixed + for_work
     mean = typical * kind.mean_over_typical
     # Less work may save no time at all, where fixed costs rule.
     gap = min(steps, key=abs)
     doublings = max(abs(gap), nearest / 2) / math.log(2)
-    margin = mean * (BASE_MARGIN + MARGIN_PER_DOUBLING * doublings + 0.5 * math.expm1(max(0, -gap) * power))
+    doubt = MARGIN_PER_DOUBLING * doublings + 0.5 * math.expm1(max(0, -gap) * power)
+    margin = BASE_MARGIN * mean + doubt * for_work * kind.mean_over_typical
     return Expected(mean, typical, 0, margin + kernel.tick_seconds, impls)
 
 

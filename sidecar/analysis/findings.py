@@ -31,7 +31,8 @@ def creation(scene: Scene) -> Finding | None:
     was, now = _creations(scene, scene.reference), _creations(scene, scene.current)
     if not now.count or not scene.new.seconds or not scene.old.calls:
         return None
-    each, usual_count = now.seconds / now.count, float(len(scene.rows))
+    shapes = _shapes(scene.rows)
+    each, usual_count = now.seconds / now.count, float(shapes)
     if was.count:
         each = min(each, CREATION_MARGIN * was.seconds / was.count)
         repeats = was.count - sum(view_of(kernel) == scene.view for kernel in scene.reference.times)
@@ -40,7 +41,7 @@ def creation(scene: Scene) -> Finding | None:
     if lost < scene.policy.min_loss * scene.expected_seconds:
         return None
     evidence = (
-        f"Creating {now.count:,} kernels for {len(scene.rows):,} shapes took {units.seconds(now.seconds)}, "
+        f"Creating {now.count:,} kernels for {shapes:,} shapes took {units.seconds(now.seconds)}, "
         f"against {was.count:,} in {units.seconds(was.seconds)} in the baseline"
     )
     return _of_model(scene, "creation", 1 + lost / scene.expected_seconds, lost, evidence)
@@ -74,9 +75,9 @@ def _within_op(scene: Scene, rows: list[Row]) -> Finding | None:
     finding.runtime, finding.op = kernels[0].runtime, kernels[0].op
     layers = {kernel.layer for kernel in kernels}
     finding.layer = _only(layers) or _only(set(map(repeated_layer, layers)))
-    finding.kernel = _only({kernel.name for kernel in kernels})
+    finding.kernel = _only({"" if row.due else row.kernel.name for row in part})
     if len(part) < len(rows) and not (finding.layer or finding.kernel):
-        finding.evidence += f" This holds for {len(part):,} of its {len(rows):,} shapes."
+        finding.evidence += f" This holds for {_shapes(part):,} of its {_shapes(rows):,} shapes."
     return finding
 
 
@@ -85,7 +86,7 @@ def _slower_part(scene: Scene, rows: list[Row], lost: float) -> list[Row] | None
     in_blocks = _worst(rows, lambda row: repeated_layer(row.kernel.layer))
     # One block is set against its own kind, so that noise in other layers cannot blur it.
     in_layer = _worst(in_blocks, lambda row: row.kernel.layer)
-    parts = [in_blocks, _worst(rows, lambda row: row.kernel.name)]
+    parts = [in_blocks, _worst([row for row in rows if not row.due], lambda row: row.kernel.name)]
     if not op_is_slower:  # another implementation may be slower for some shapes and faster for others
         parts.append([row for row in rows if row.runs_differently and row.lost_seconds > 0])
     wholes = [max(_lost(in_blocks), STANDS_OUT * lost), *[lost] * len(parts)]
@@ -96,11 +97,15 @@ def _slower_part(scene: Scene, rows: list[Row], lost: float) -> list[Row] | None
 
 
 def _worst(rows: list[Row], key: Callable[[Row], Hashable]) -> list[Row]:
-    return max(grouped(rows, key), key=_lost)
+    return max(grouped(rows, key), key=_lost, default=[])
 
 
 def _lost(rows: list[Row]) -> float:
     return sum(row.lost_seconds for row in rows)
+
+
+def _shapes(rows: list[Row]) -> int:
+    return sum(row.shapes for row in rows)
 
 
 def _finding(scene: Scene, rows: Sequence[Row]) -> Finding:

@@ -79,8 +79,8 @@ def lesson(expectations: Expectations, trial: Profile, verdict: Verdict, learn_e
 
 def lowered(baseline: Profile, trial: Profile, ratio: float) -> Profile:
     """The baseline was learned too slow. The trial replaces it, and other kinds of kernel are scaled down."""
-    result, shown = trial.copy(), set(map(kernel_id, trial.times))
-    estimates = Expectations(trial)
+    result = trial.without_due()
+    shown, estimates = set(map(kernel_id, result.times)), Expectations(result.copy())
     for kernel, times in baseline.times.items():
         # An estimate from the trial is better than a time that stalls have spoiled.
         if kernel_id(kernel) not in shown and estimates.of(kernel) is None:
@@ -99,7 +99,7 @@ def calls_of(profile: Profile) -> dict[Kernel, Times]:
 
 def _is_wanted(row: Row, learn_executions: int) -> bool:
     expected = row.expected
-    if not row.kernel.name or row.new_share:
+    if not row.kernel.name or row.new_share or row.due:
         return False
     if expected is None:
         return True

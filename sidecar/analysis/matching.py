@@ -10,7 +10,7 @@ from msgspec import Struct
 from sidecar.analysis.expectations import Expectations, Expected, one_offs
 from sidecar.model import runtimes
 from sidecar.model.records import Kernel
-from sidecar.store.profiles import Profile, Times
+from sidecar.store.profiles import Due, Profile, Times
 
 # Whether a kernel writes to fresh pages is decided for each process, by its allocator. That costs 3 to 5 µs
 # a page in a virtual machine, and was seen to make unchanged kernels that only move data 5.2 times as slow.
@@ -29,10 +29,15 @@ class Row(Struct, gc=False):
     expected: Expected | None  # None if it cannot be judged
     new_share: float = 0  # of its executions, that the reference would not have made
     new_work: str = ""  # what they are
+    due: Due | None = None  # if it stands for many shapes
 
     @property
     def is_judged(self) -> bool:
         return self.expected is not None or self.new_share > 0
+
+    @property
+    def shapes(self) -> int:
+        return self.due.shapes if self.due else 1
 
     @property
     def expected_mean(self) -> float:
@@ -50,8 +55,8 @@ class Row(Struct, gc=False):
     def may_be_paging(self) -> bool:
         if self.new_share or self.runs_differently or not runtimes.only_moves_data(self.kernel):
             return False
-        slack = self.kernel.tensor_bytes * PAGE_FAULT_SECONDS_PER_BYTE
-        slack = min(slack, (MAX_PAGING_RATIO - 1) * self.expected_mean)
+        size = self.due.tensor_bytes / self.times.count if self.due else self.kernel.tensor_bytes
+        slack = min(size * PAGE_FAULT_SECONDS_PER_BYTE, (MAX_PAGING_RATIO - 1) * self.expected_mean)
         return self.lost_seconds <= slack * self.lasting.count
 
 
@@ -101,7 +106,8 @@ def match(expectations: Expectations, current: Profile) -> dict[View, list[Row]]
     stalled, views = one_offs(current), defaultdict(list)
     for kernel, times in current.times.items():
         lasting = times.without_slowest() if kernel in stalled else times
-        row = Row(kernel, times, lasting, expectations.of(kernel))
+        due = current.due.get(kernel)
+        row = Row(kernel, times, lasting, _for_each(due) if due else expectations.of(kernel), due=due)
         is_unknown_reference = row.expected is None and runtimes.is_reference(kernel.impl)
         if is_unknown_reference and not any(map(runtimes.is_reference, expectations.impls_of_op(kernel))):
             row.new_share, row.new_work = 1, f"A new reference kernel: {kernel.impl}"
@@ -111,6 +117,13 @@ def match(expectations: Expectations, current: Profile) -> dict[View, list[Row]]
     for view, rows in views.items():
         _mark_new_reorders(view, rows, expectations.reference)
     return views
+
+
+def _for_each(due: Due) -> Expected:
+    count = due.typical.count
+    return Expected(
+        due.seconds / count, due.typical.typical, 0, due.margin / count, due.impls, 0, due.other_type
+    )
 
 
 def _mark_new_reorders(view: View, rows: Sequence[Row], reference: Profile) -> None:

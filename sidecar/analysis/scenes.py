@@ -15,7 +15,7 @@ from sidecar.store.profiles import Profile
 
 OBVIOUS_RATIO = 3  # needs no statistics, if it has a visible cause or several executions show it
 OBVIOUS_EXECUTIONS = 4
-IDLE_MARGIN = 0.25  # caches go cold between rare requests
+IDLE_MARGIN = 0.25  # caches go cold between rare requests, which slows the usual execution
 INVISIBLE: tuple[Cause, ...] = ("stalls", "unexplained")
 
 
@@ -47,18 +47,20 @@ class Scene(Struct):
         rows = [row for row in self.judged if not row.may_be_paging] or self.judged
         tally = Tally.of(rows)
         noise = math.sqrt(tally.variance)
-        if tally.lasting_ratio < self.policy.whole_ratio or self.explain(rows)[0] in INVISIBLE:
+        cause = self.explain(rows)[0] if tally.lasting_ratio >= self.policy.whole_ratio else "unexplained"
+        if cause in INVISIBLE:
             # Processes differ kernel by kernel, while a slowdown of the whole model is even.
             excess = tally.lost / tally.expected if tally.expected else 0
             uneven = (row.lost_seconds - excess * row.expected_mean * row.times.count for row in rows)
             noise = max(noise, math.hypot(*uneven))
-        return tally, self.policy.sigmas * noise + self._margin(tally)
+        return tally, self.policy.sigmas * noise + self._margin(tally, cause)
 
     def is_slower(self, part: Sequence[Row]) -> bool:
         tally, policy = Tally.of(part), self.policy
         if tally.lasting_ratio < policy.part_ratio:
             return False
-        cause, lost = self.explain(part)[0], tally.lost - self._margin(tally)
+        cause = self.explain(part)[0]
+        lost = tally.lost - self._margin(tally, cause)
         if cause in INVISIBLE:
             lost -= sum(max(0, row.lost_seconds) for row in part if row.may_be_paging)
         if lost < (policy.min_loss if cause in INVISIBLE else policy.min_share) * self.expected_seconds:
@@ -68,10 +70,10 @@ class Scene(Struct):
             return True
         return lost > policy.sigmas * math.sqrt(tally.variance)
 
-    def _margin(self, tally: Tally) -> float:
+    def _margin(self, tally: Tally, cause: Cause) -> float:
         was, now = causes.load(self.reference), causes.load(self.current)
         went_idle = was is not None and now is not None and now < min(1, was) / 2
-        return tally.margin + went_idle * IDLE_MARGIN * tally.expected
+        return tally.margin + (went_idle and cause != "stalls") * IDLE_MARGIN * tally.expected
 
 
 def scenes_of(expectations: Expectations, current: Profile, policy: Policy) -> list[Scene]:

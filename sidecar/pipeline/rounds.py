@@ -28,6 +28,7 @@ class Rounds:
         }
         self.pinned: Profile | None = None
         self._store = store
+        store.shrink = lambda source, profile: self.watches[source].shrink(profile)
         self._clock = clock
         self._ended_at = dict.fromkeys(saved, clock())
         self.periods = {name: Periods() for name in saved}
@@ -65,7 +66,9 @@ class Rounds:
 
     def recent(self, source: str | None = None) -> Profile:
         watches = (watch for name, watch in self.watches.items() if source in (None, name))
-        return _merged(watch.recent if watch.expectations else watch.learned for watch in watches)
+        return _merged(
+            watch.recent.without_due() if watch.expectations else watch.learned for watch in watches
+        )
 
     def gauges(self) -> Iterator[tuple[SeriesKey, float]]:
         learned = [watch.learned for watch in self.watches.values() if watch.stage == "judging"]

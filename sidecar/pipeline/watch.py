@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from sidecar.analysis import learning
+from sidecar.analysis import folding, learning
 from sidecar.analysis.expectations import Expectations
 from sidecar.analysis.judge import judge
 from sidecar.analysis.matching import Row, match
@@ -107,6 +107,7 @@ class Watch:
         if (expectations := self.expectations) is None:
             self._learn(fresh, is_report, planned)
         elif fresh.times:
+            self.shrink(fresh)
             rows = [row for view in match(expectations, fresh).values() for row in view]
             self._judge(fresh, expectations, now, is_report)
         else:
@@ -115,6 +116,11 @@ class Watch:
         if planned:
             self._plan_round()
         return rows
+
+    def shrink(self, executions: Profile) -> None:
+        if self.expectations:
+            folding.fold(executions, self.expectations)
+        executions.limit(self._max_kernels)
 
     def _plan_round(self) -> None:
         """Rounds also end after so many lines, so that a replay learns as live traffic does."""
@@ -127,7 +133,7 @@ class Watch:
 
     def _learn(self, fresh: Profile, is_report: bool, planned: bool) -> None:
         self.learned.merge(fresh)
-        self.learned.limit(self._max_kernels)
+        self.shrink(self.learned)
         if is_report and fresh.times:  # a report covers whole runs, and the next may be hours away
             self.stage = "judging"
         elif planned:
@@ -147,7 +153,7 @@ class Watch:
             self._start_window(self.recent, now)
         for window in (self._trial, self.recent):
             window.merge(fresh)
-            window.limit(self._max_kernels)
+            self.shrink(window)
         evidence = self._evidence(self._trial)
         evidence = max(evidence, (now - self._trial_at) / TRIAL_SECONDS, is_report * CONFIRMING_TRIALS)
         verdict = None
@@ -189,13 +195,14 @@ class Watch:
             return None
         # A finding does not end because a short trial is too unsteady to show it.
         changed = is_clear or (turned and not (is_unsure and self.findings) and step >= SMALL_STEP)
-        # Where shapes never repeat, one more trial would cost the window's kernels their names.
-        is_full = len(self.recent.times) + len(trial.times) > self._max_kernels
-        if changed or is_full or self._earlier is None:
+        # A slowdown that is not yet certain gathers its evidence apart from the healthy time before it.
+        may_begin = is_unsure and self._earlier and _ratio(self._earlier, with_stalls) < POLICY.whole_ratio
+        if changed or may_begin or self._earlier is None:
             self._start_window(trial, now)
             return verdict
         if (age := now - self._recent_at) >= RECENT_SECONDS / 2:
             self._younger.merge(trial)
+            self.shrink(self._younger)
         if age >= RECENT_SECONDS:
             self._start_window(self._younger, now - RECENT_SECONDS / 2)
             return _verdict_on(self.recent, expectations)

@@ -29,7 +29,7 @@ _ZENDNN = rb"\[PROF:\w\]\[[\d.]++\] zendnn_primitive_(?:execute|create),"
 _TIMING = b"|".join(
     (
         rb"(?:onednn_verbose,v1,primitive,exec,.*,[0-9.]++\n)++",
-        rb"(?:MKL_VERBOSE [A-Z]++\(.* NThr:[0-9]++\n)++",
+        rb"(?:MKL_VERBOSE [A-Z0-9_]++\(.* NThr:[0-9]++\n)++",
         rb"%b%b.*,[0-9.e+-]++\r?\n" % (_ONEDNN, _TIMED),
         rb"%binfo,.*+\n" % _ONEDNN,
         rb"%b.*\) \w.*+\n|MKL_VERBOSE (?:oneMKL|Intel\(R\) MKL) \d.*+\n" % _ROUTINE,

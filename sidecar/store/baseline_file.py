@@ -69,14 +69,14 @@ class _Version(Struct):
 
 
 def encode(profile: Profile, max_bytes: int = CONFIGMAP_BYTES) -> tuple[bytes, int]:
-    """The file, and how many of the cheapest kernels lost their names to make it fit."""
+    """The file, and how many kernels lost their names to make it fit."""
     rows, size, rest, left_out = [], 0, Profile(), 0
-    for kernel, times in sorted(profile.times.items(), key=lambda item: (-item[1].seconds, item[0].name)):
+    for kernel in [*profile.by_worth(), *(kernel for kernel in profile.times if not kernel.name)]:
         if size < 0.97 * max_bytes:
-            rows.append(_row(kernel, times))
+            rows.append(_row(kernel, profile.times[kernel]))
             size += len(rows[-1]) + 2
         else:
-            rest.add(Kernel(kernel.runtime, kernel.device, kernel.op), times)
+            rest.add(Kernel(kernel.runtime, kernel.device, kernel.op), profile.times[kernel])
             left_out += 1
     rest.limit(50)
     rows += [_row(*item) for item in rest.times.items()]

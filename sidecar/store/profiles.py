@@ -6,8 +6,10 @@ order or the batching of its input, and two can be merged.
 
 import math
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
 from itertools import accumulate, repeat
-from operator import add, sub
+from operator import add, itemgetter, sub
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -48,6 +50,12 @@ class Times(Struct, gc=False, array_like=True):
     @classmethod
     def from_moments(cls, count: int, mean: float, stdev: float | None) -> "Times":
         return cls(count, count * mean, 0 if stdev is None else count * (mean**2 + stdev**2))
+
+    @classmethod
+    def alike(cls, count: int, seconds: float) -> "Times":
+        return cls(
+            count, count * seconds, count * seconds**2, seconds, bisect_left(BOUNDS, seconds), (count,)
+        )
 
     def __add__(self, other: "Times") -> "Times":
         low, high = (self, other) if self.first_bucket <= other.first_bucket else (other, self)
@@ -98,6 +106,29 @@ class Creations(Struct, frozen=True, array_like=True):
         return Creations(self.count + other.count, self.seconds + other.seconds)
 
 
+class Due(Struct, gc=False):
+    """What a baseline expected, in all, of executions whose shapes were folded into one kernel."""
+
+    shapes: int
+    seconds: float
+    margin: float
+    tensor_bytes: float
+    typical: Times
+    impls: tuple[str, ...]
+    other_type: str
+
+    def __add__(self, other: "Due") -> "Due":
+        return Due(
+            self.shapes + other.shapes,
+            self.seconds + other.seconds,
+            self.margin + other.margin,
+            self.tensor_bytes + other.tensor_bytes,
+            self.typical + other.typical,
+            self.impls,
+            self.other_type,
+        )
+
+
 class Profile(Struct):
     times: dict[Kernel, Times] = {}
     creations: dict[RuntimeDevice, Creations] = {}
@@ -105,6 +136,7 @@ class Profile(Struct):
     usage: dict[str, float] = {}  # counters of the model's processes, by quantity
     # Executions that a baseline saw without learning their times. With them, its mix of ops stays true.
     untimed: dict[OpId, int] = {}
+    due: dict[Kernel, Due] = {}  # for the folded kernels of a live window
 
     @property
     def executions(self) -> int:
@@ -123,6 +155,10 @@ class Profile(Struct):
     def add_untimed(self, op: OpId, count: int) -> None:
         self.untimed[op] = self.untimed.get(op, 0) + count
 
+    def add_due(self, kernel: Kernel, due: Due) -> None:
+        known = self.due.get(kernel)
+        self.due[kernel] = due if known is None else known + due
+
     def merge(self, other: "Profile") -> None:
         for kernel, times in other.times.items():
             self.add(kernel, times)
@@ -132,22 +168,47 @@ class Profile(Struct):
             self.add_usage(quantity, increase)
         for op, count in other.untimed.items():
             self.add_untimed(op, count)
+        for kernel, due in other.due.items():
+            self.add_due(kernel, due)
         self.runtimes |= other.runtimes
 
     def copy(self) -> "Profile":
         return Profile(*map(dict, astuple(self)))
 
+    def without_due(self) -> "Profile":
+        """For use apart from the baseline that it was folded by: its folded kernels have no name."""
+        result = self.copy()
+        result._unname(self.due)
+        return result
+
+    def by_worth(self) -> list[Kernel]:
+        """The named kernels. Each layer's most frequent shape comes first, since it stands for the others.
+
+        Within a layer, time is no guide: the costliest shape may only be the one that a stall has hit.
+        """
+        places = defaultdict(list)
+        for kernel, times in self.times.items():
+            if kernel.name:
+                places[kernel.op, kernel.layer or kernel.shape].append((times, kernel))
+        worths = []
+        for place in places.values():
+            place.sort(key=lambda item: (-item[0].count, item[1].shape))
+            seconds = sum(times.seconds for times, _ in place)
+            worths += [((n > 0, -seconds / (n + 1) ** 2), kernel) for n, (_, kernel) in enumerate(place)]
+        return [kernel for _, kernel in sorted(worths, key=itemgetter(0))]
+
     def limit(self, kernels: int) -> None:
-        """Past the limit, the cheapest third lose their names. Their time stays, and cannot be judged."""
+        """Past the limit, a third lose their names. Their time stays, and cannot be judged."""
         if len(self.times) > kernels:
-            named = sorted(
-                filter(lambda kernel: kernel.name, self.times), key=lambda k: self.times[k].seconds
-            )
-            for kernel in named[: len(self.times) - 2 * kernels // 3]:
-                self.add(Kernel(kernel.runtime, kernel.device, kernel.op), self.times.pop(kernel))
+            self._unname(self.by_worth()[2 * kernels // 3 :])
         if len(self.times) > kernels:  # the ops themselves are too many
             for kernel in [kernel for kernel in self.times if not kernel.name]:
                 self.add(Kernel(kernel.runtime, kernel.device, OTHER), self.times.pop(kernel))
+
+    def _unname(self, kernels: Iterable[Kernel]) -> None:
+        for kernel in kernels:
+            self.due.pop(kernel, None)
+            self.add(Kernel(kernel.runtime, kernel.device, kernel.op), self.times.pop(kernel))
 
 
 class PackedProfile(Struct):

@@ -100,6 +100,7 @@ class Store:
         self.figures = dict(saved.figures)
         self.info = {(source, info.runtime): info for source, info in saved.info}
         self.starts = Counter[str]()  # by source: how often a runtime has announced itself
+        self.shrink: Callable[[str, Profile], None] = lambda _, profile: profile.limit(limits.tracked_kernels)
         self._profiles: dict[str, Profile] = defaultdict(Profile)
 
     def add(self, source: str, records: Iterable[Entry]) -> None:
@@ -213,8 +214,8 @@ class Store:
     def _add_to_profile(self, source: str, kernel: Kernel, times: Times) -> None:
         profile = self._profiles[source]
         profile.add(kernel, times)
-        if len(profile.times) > 1.5 * self.limits.tracked_kernels:
-            profile.limit(self.limits.tracked_kernels)
+        if len(profile.times) > self.limits.tracked_kernels:
+            self.shrink(source, profile)
 
     def _add_compiles(self, source: str, record: Compiles) -> None:
         op = self.ops.find(source, record.kernel, histogram=False)

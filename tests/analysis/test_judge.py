@@ -46,6 +46,7 @@ def cause_of_all(old, new):
 
 A, B, C = kernel(), kernel(op="softmax"), kernel(op="pooling")
 COPY = kernel(op="eltwise", tensor_bytes=2.5e6)  # page faults may cost it 1.5 ms
+RIGHT = pytest.approx(1, abs=0.005)  # an estimate for milliseconds, but for the fixed cost that it assumes
 
 
 @given(st.lists(st.floats(0, 1e5), min_size=1), st.randoms())
@@ -331,7 +332,7 @@ def test_unseen_shapes_are_estimated_with_a_margin_that_grows_with_distance():
         return {kernel(f"f32 {rows}x64", flops=rows * 64, **fields): [time] * 50}
 
     old = product(10, 1) | product(20, 2) | product(40, 4)
-    assert verdict(old, product(30, 3)).ratio == pytest.approx(1) == verdict(old, product(400, 40)).ratio
+    assert verdict(old, product(30, 3)).ratio == RIGHT == verdict(old, product(400, 40)).ratio
     assert found(old, product(21, 2.1 * 1.3)) != [] == found(old, product(400, 40 * 1.3))
     assert found(old, product(400, 80)) != [] == found(old, product(1, 0.5))
     assert verdict(old, product(10**6, 1)).verdict == "could not compare"
@@ -495,9 +496,9 @@ def test_another_data_type_is_judged_by_the_same_shape_in_the_old_one():
 def test_estimates_need_no_more_than_one_side_knows():
     plain = kernel("f32[2x8]")
     for known in ({"flops": 7}, {"tensor_bytes": 7}):
-        assert verdict({plain: [1] * 50}, {kernel("f32[4x8]", **known): [2] * 50}).ratio == pytest.approx(1)
-        assert verdict({kernel("f32[4x8]", **known): [2] * 50}, {plain: [1] * 50}).ratio == pytest.approx(1)
-    assert verdict({kernel("f32[0x8]"): [1] * 50}, {kernel("f32[0x9]"): [1] * 50}).ratio == pytest.approx(1)
+        assert verdict({plain: [1] * 50}, {kernel("f32[4x8]", **known): [2] * 50}).ratio == RIGHT
+        assert verdict({kernel("f32[4x8]", **known): [2] * 50}, {plain: [1] * 50}).ratio == RIGHT
+    assert verdict({kernel("f32[0x8]"): [1] * 50}, {kernel("f32[0x9]"): [1] * 50}).ratio == RIGHT
     assert verdict({kernel(""): [1] * 50}, {kernel(""): [3] * 50}).verdict == "could not compare"
     assert verdict({A: (0, 0), B: [1] * 50}, {A: [1] * 50, B: [1] * 50}).overlap == pytest.approx(0.5)
     assert verdict({kernel(impl="a"): [1] * 50, kernel(impl="b"): [3] * 50}, {A: [2] * 50}).ratio == 1
@@ -508,9 +509,9 @@ def test_an_estimate_trusts_near_neighbours_and_a_slope_only_from_a_wide_base():
         old = {kernel(f"f32 {n}x64", flops=n): [one] * 50 for n, one in times.items()}
         return verdict(old, {kernel(f"f32 {rows}x64", flops=rows): [time] * 50}).ratio
 
-    assert ratio({100: 1, 1000: 900, 1100: 990}, 110, 1.1) == pytest.approx(1)
-    assert ratio({100: 1, 101: 1, 102: 1}, 202, 2) == pytest.approx(1)
-    assert ratio({100: 1, 144: 1}, 240, 2) == pytest.approx(1)
+    assert ratio({100: 1, 1000: 900, 1100: 990}, 110, 1.1) == RIGHT
+    assert ratio({100: 1, 101: 1, 102: 1}, 202, 2) == RIGHT
+    assert ratio({100: 1, 144: 1}, 240, 2) == RIGHT
 
 
 def test_reorders_are_counted_within_their_runtime_and_device():

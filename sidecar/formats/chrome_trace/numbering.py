@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from sidecar.model.datatypes import short_name
 from sidecar.model.records import ANNOTATION, OTHER, Kernel
 
-MAX_SHAPED_KERNELS = 10_000  # later ones lose their layer and shape, unless they are costly
-MAX_SIZED_KERNELS = 20_000  # later ones lose their sizes too
+MAX_SHAPED_KERNELS = 40_000  # later ones lose their layer and shape, unless they are costly
+MAX_SIZED_KERNELS = 60_000  # later ones lose their sizes too
 MAX_NAMES = 2_000  # of ops on each device, and of annotations; later ones become OTHER
 MAX_MEMO_BYTES = 12 << 20
 _MEMO_ENTRY_BYTES = 400

@@ -1,0 +1,48 @@
+"""Keeps a window of executions small, and all of its time judged.
+
+With layers and lengths that vary, a few minutes hold far more kernels than are worth their names. The cheap
+ones are folded into one kernel for their layer or op, beside the sum of what was expected of them.
+"""
+
+import heapq
+from collections import defaultdict
+from functools import reduce
+from operator import add, itemgetter
+
+from sidecar.analysis.expectations import Expectations, Expected
+from sidecar.model.records import Kernel
+from sidecar.store.profiles import Due, Profile, Times
+
+MAX_KERNELS = 2000
+MAX_LAYERS = 300  # that keep their name when their kernels are folded
+
+
+def fold(window: Profile, expectations: Expectations) -> None:
+    """A kernel of which nothing is expected keeps its name, so that a baseline can still learn it."""
+    if len(window.times) <= MAX_KERNELS:
+        return
+    costs = sorted(((times.seconds, kernel) for kernel, times in window.times.items()), key=itemgetter(0))
+    by_layer: dict[str, float] = defaultdict(float)
+    for seconds, kernel in costs:
+        by_layer[kernel.layer] += seconds
+    layers = set(heapq.nlargest(MAX_LAYERS, by_layer, key=by_layer.__getitem__))
+    groups = defaultdict(list)
+    for _, kernel in costs[: -MAX_KERNELS // 2]:
+        due = window.due.pop(kernel, None)
+        if due is None and (expected := expectations.of(kernel)):
+            due = _due(kernel, window.times[kernel].count, expected)
+        if due:
+            layer = kernel.layer if kernel.layer in layers else ""
+            has_changed = bool(due.other_type) or kernel.impl not in due.impls
+            key = kernel.runtime, kernel.device, kernel.op, kernel.impl, has_changed, layer
+            groups[key].append((window.times.pop(kernel), due))
+    for (runtime, device, op, impl, has_changed, layer), members in groups.items():
+        shape = "other shapes, changed" if has_changed else "other shapes"
+        folded = Kernel(runtime, device, op, impl, shape, layer=layer)
+        window.add(folded, reduce(add, map(itemgetter(0), members)))
+        window.add_due(folded, reduce(add, map(itemgetter(1), members)))
+
+
+def _due(kernel: Kernel, count: int, expected: Expected) -> Due:
+    sums = count * expected.mean, count * expected.margin, count * kernel.tensor_bytes
+    return Due(1, *sums, Times.alike(count, expected.typical), expected.impls, expected.other_type)
