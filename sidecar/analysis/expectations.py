@@ -4,7 +4,7 @@ import math
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import repeat
 from operator import mul
@@ -17,6 +17,7 @@ from sidecar.store.profiles import Profile, Times
 
 NEIGHBOURS = 5
 CANDIDATES = 160  # of one kind, closest in size, among which the neighbours are looked for
+CELL_WIDTH = 0.1
 MAX_DISTANCE = 6  # between the natural logarithms of two shapes' dimensions
 # How wrong an estimate may be: for any unseen shape, and for each doubling between it and its neighbours.
 BASE_MARGIN = 0.03
@@ -64,6 +65,24 @@ class _Kind(Struct):
     points: list[tuple[float, ...]]
     sizes: list[float]
     mean_over_typical: float
+    cells: dict[tuple[int, ...], list[int]] = {}
+
+    def around(self, point: tuple[float, ...]) -> Sequence[int]:
+        """The members among which a point's neighbours are. Points that lie close share the search."""
+        if len(self.points) <= 2 * NEIGHBOURS:
+            return range(len(self.points))
+        cell = tuple([round(value / CELL_WIDTH) for value in point])
+        if cell not in self.cells:
+            if len(self.cells) > 2 * len(self.points):
+                self.cells.clear()
+            middle = [step * CELL_WIDTH for step in cell]
+            start = max(
+                0, min(bisect_left(self.sizes, sum(middle)) - CANDIDATES // 2, len(self.sizes) - CANDIDATES)
+            )
+            distances = list(map(math.dist, self.points[start : start + CANDIDATES], repeat(middle)))
+            order = sorted(range(len(distances)), key=distances.__getitem__)
+            self.cells[cell] = [start + index for index in order[: 2 * NEIGHBOURS]]
+        return self.cells[cell]
 
 
 def kernel_id(kernel: Kernel) -> KernelId:
@@ -151,12 +170,10 @@ def _as_seen(known: _Known) -> Expected:
 def _from_neighbours(
     kernel: Kernel, point: tuple[float, ...], kind: _Kind, impls: tuple[str, ...]
 ) -> Expected | None:
-    start = max(0, min(bisect_left(kind.sizes, sum(point)) - CANDIDATES // 2, len(kind.sizes) - CANDIDATES))
-    distances = list(map(math.dist, kind.points[start : start + CANDIDATES], repeat(point)))
-    order = sorted(range(len(distances)), key=distances.__getitem__)[:NEIGHBOURS]
-    if (nearest := distances[order[0]]) > MAX_DISTANCE:
+    distances = sorted([(math.dist(kind.points[index], point), index) for index in kind.around(point)])
+    if (nearest := distances[0][0]) > MAX_DISTANCE:
         return None
-    near = [kind.members[start + index] for index in order if distances[index] <= 1.5 * nearest + 0.5]
+    near = [kind.members[index] for away, index in distances[:NEIGHBOURS] if away <= 1.5 * nearest + 0.5]
     usual = [_as_seen(known).typical for known in near]
     fixed = min(FIXED_SECONDS, MAX_FIXED_SHARE * min(usual))
     # Logarithms: of how much more work this kernel does than each neighbour, and of that one's time for it.

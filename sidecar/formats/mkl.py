@@ -10,7 +10,9 @@ from sidecar.model.records import RuntimeInfo
 
 (MARKER,) = MKL.markers
 
-_TO_MILLISECONDS = {b"ns": b"e-6\n", b"us": b"e-3\n", b"ms": b"\n", b"s": b"e3\n"}
+# A time waits in its buffer as it was printed, with a mark that is left, and spoils it, if it has no unit.
+_END = b"?\n"
+_TO_MILLISECONDS = ((b",", b"."), (b"us?", b"e-3"), (b"ms?", b""), (b"ns?", b"e-6"), (b"s?", b"e3"))
 _ROUTINE = re.compile(rb"[\w:]++(?:\[[^\]]*+\])?\(")
 _CALL = re.compile(
     # Old versions cut a long list of arguments short, and then leave out the closing bracket.
@@ -26,13 +28,19 @@ _THREADS = re.compile(rb"NThr:(\d{1,9})")
 
 
 def cut(text: bytes) -> tuple[Call, bytes] | None:
-    """Split the text after the marker into a call, and its milliseconds with a newline."""
+    """Split the text after the marker into a call, and its time for `in_milliseconds`."""
     if not (match := _CALL.match(text)):
         return None
     call, mode, number, unit, tail = match.groups(b"")
     if tail.startswith(b"GPU") and not number.strip(b"0.,"):
         return None  # GPU calls are timed only with MKL_VERBOSE=2
-    return _without_addresses(call, mode + tail), number.replace(b",", b".") + _TO_MILLISECONDS[unit]
+    return _without_addresses(call, mode + tail), number + unit + _END
+
+
+def in_milliseconds(times: bytes | bytearray) -> bytes | bytearray:
+    for printed, plain in _TO_MILLISECONDS:
+        times = times.replace(printed, plain)
+    return times
 
 
 def _without_addresses(call: bytes, tail: bytes) -> Call:
@@ -55,7 +63,7 @@ class MklReader(LineReader):
 
     def read_plain(self, lines: list[bytes]) -> list[bytes]:
         rest = []
-        buffer_of, exponent_of, first_byte = self.out.buffers.get, _TO_MILLISECONDS.get, MARKER[0]
+        buffer_of, first_byte = self.out.buffers.get, MARKER[0]
         for line in lines:
             if line[0] != first_byte:
                 rest.append(line)
@@ -63,9 +71,9 @@ class MklReader(LineReader):
             # Most lines repeat a known call, and differ only in their addresses and their time.
             leading, _, after = line.partition(b"0x")
             time, _, tail = after.partition(b" ")[2].partition(b" ")
-            if (buffer := buffer_of((leading, tail))) is not None and (exponent := exponent_of(time[-2:])):
-                buffer += time[:-2].replace(b",", b".")
-                buffer += exponent
+            if (buffer := buffer_of(leading + tail)) is not None:
+                buffer += time
+                buffer += _END
                 if tail != self._tail:
                     self._note_tail(tail)
             elif _is_alone(line) and (parts := cut(line.removeprefix(MARKER))):
@@ -97,16 +105,18 @@ class MklReader(LineReader):
             self.out.reject("bad_time" if b") " in text else "torn_line")
         return False
 
-    def _add(self, call: Call, milliseconds: bytes) -> None:
+    def _add(self, call: Call, time: bytes) -> None:
         # `read_plain` looks up the first kind of key. It must miss a call whose last argument matters.
-        key = (MARKER + call.leading, call.tail) if call.batch is None else call
+        key = MARKER + call.leading + call.tail if call.batch is None else call
         if (buffer := self.out.buffers.get(key)) is None:
             try:
-                buffer = self.out.remember(key, len(call.leading + call.tail), kernel_of(call))
+                buffer = self.out.remember(
+                    key, len(call.leading + call.tail), kernel_of(call), convert=in_milliseconds
+                )
             except UnicodeDecodeError:
                 self.out.reject("invalid_utf8")
                 return
-        buffer += milliseconds
+        buffer += time
         if call.tail != self._tail:
             self._note_tail(call.tail)
 

@@ -6,7 +6,7 @@ the time's text, and appends the time to that kernel's buffer. Times become numb
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Annotated
 
 import msgspec
@@ -40,10 +40,14 @@ def parse_milliseconds(text: bytes | bytearray) -> float | None:
     return None
 
 
+Convert = Callable[[bytes | bytearray], bytes | bytearray]  # from a format's own times to milliseconds
+
+
 class _Waiting(msgspec.Struct, gc=False):
     buffer: bytearray
     kernel: Kernel
     cache: str | None  # None for executions
+    convert: Convert | None
 
 
 class Sink:
@@ -66,10 +70,17 @@ class Sink:
         self._rejected[reason] += count
         self.rejected_so_far += count
 
-    def remember(self, key: Hashable, key_bytes: int, kernel: Kernel, cache: str | None = None) -> bytearray:
+    def remember(
+        self,
+        key: Hashable,
+        key_bytes: int,
+        kernel: Kernel,
+        cache: str | None = None,
+        convert: Convert | None = None,
+    ) -> bytearray:
         """Give a kernel a buffer for its execution times or, with `cache`, for its creation times."""
         buffer = self.buffers[key] = bytearray()
-        self._kernels.append(_Waiting(buffer, kernel, cache))
+        self._kernels.append(_Waiting(buffer, kernel, cache, convert))
         self.cache_bytes += key_bytes + CACHE_ENTRY_BYTES
         return buffer
 
@@ -98,7 +109,7 @@ class Sink:
         yield from records
         for waiting in kernels:
             while waiting.buffer:
-                if not (times := self._take(waiting.buffer)):
+                if not (times := self._take(waiting)):
                     continue
                 if waiting.cache is None:
                     yield Executions(waiting.kernel, times, 1000)
@@ -107,13 +118,14 @@ class Sink:
         rejected, self._rejected = self._rejected, Counter()
         yield from (Rejected(reason, count) for reason, count in rejected.items())
 
-    def _take(self, buffer: bytearray) -> list[float]:
+    def _take(self, waiting: _Waiting) -> list[float]:
+        buffer = waiting.buffer
         end = buffer.find(b"\n", BATCH_BYTES) + 1 or len(buffer)
-        times = self._decode(buffer[: end - 1])
+        text = buffer[: end - 1]
         del buffer[:end]
-        return times
+        return self._decode(waiting.convert(text) if waiting.convert else text)
 
-    def _decode(self, text: bytearray) -> list[float]:
+    def _decode(self, text: bytes | bytearray) -> list[float]:
         try:
             if times := _decode_times(b"[" + text.replace(b"\n", b",") + b"]"):
                 return times

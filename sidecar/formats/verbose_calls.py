@@ -61,7 +61,7 @@ def _span(line: bytes) -> Span | None:
         if found.timestamp and _EXACT_TIMESTAMP.fullmatch(found.timestamp):
             start = float(found.timestamp.replace(b",", b"."))
     elif mkl.MARKER in line and (parts := mkl.cut(line.rpartition(mkl.MARKER)[2])):
-        work, time = _mkl_work(parts[0]), parts[1]
+        work, time = _mkl_work(parts[0]), bytes(mkl.in_milliseconds(parts[1]))
     if work and (duration := parse_milliseconds(time)) is not None:
         return Span(work, start, duration)
     return None

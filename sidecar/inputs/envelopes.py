@@ -17,7 +17,7 @@ _PREFIX = re.compile(
 _ANY_ENVELOPE = re.compile(rb'\n(?:\{"log":|%b|\[pod/)' % _TIME)
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _CARRIAGE_RETURNS = re.compile(rb"\r\r?\n")
-_CRI_HEADS = re.compile(rb"(?:%bstd(?:out|err))*+" % _TIME)
+_CRI_HEADS = re.compile(rb"(?:--T::\.?+(?:Z|[+-]:?+) std(?:out|err))*+")  # without their digits
 # Ray prints one of many like lines, and says after its time how many it has left out.
 _RAY_NOTE = b"x across cluster]"
 _RAY_SUFFIX = re.compile(rb"(?m)^((?>.*_verbose,).*,[\d.e+-]++) \[repeated \d++x across cluster\].*")
@@ -32,12 +32,11 @@ _DOCKER = msgspec.json.Decoder(_DockerEntry)
 _DOCKER_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
-def _whole_cri_lines(block: bytes) -> bytes | None:
+def _whole_cri_lines(block: bytes) -> list[bytes] | None:
     """Unwrap a block at once. It is None unless every line is a whole CRI record."""
     parts = [line.partition(b" F ") for line in io.BytesIO(block).readlines()]
-    if not _CRI_HEADS.fullmatch(b"".join([part[0] for part in parts])):
-        return None
-    return b"".join([part[2] for part in parts])
+    heads = b"".join([part[0] for part in parts]).translate(None, b"0123456789")
+    return [part[2] for part in parts] if _CRI_HEADS.fullmatch(heads) else None
 
 
 def _whole_docker_lines(block: bytes) -> bytes | None:
@@ -48,6 +47,17 @@ def _whole_docker_lines(block: bytes) -> bytes | None:
         return None
     texts = [entry.log for entry in entries if entry.log[-1:] == "\n"]
     return "".join(texts).encode() if len(texts) == len(entries) else None
+
+
+def _cleaned(block: bytes) -> bytes:
+    """The same object, if there is nothing to take out."""
+    if b"\x1b" in block:
+        block = _COLOUR.sub(b"", block)
+    if b"\r" in block:
+        block = _CARRIAGE_RETURNS.sub(b"\n", block)
+    if b"]" in block and _RAY_NOTE in block:  # the search for one byte is far quicker
+        block = _RAY_SUFFIX.sub(rb"\1", block)
+    return block
 
 
 class Partials(msgspec.Struct, omit_defaults=True):
@@ -71,16 +81,14 @@ class Unwrapper:
             ends = b"\n%b\n%b" % (block[:SNIFF_BYTES], block[-SNIFF_BYTES:])
             self.partials.wrapped = _ANY_ENVELOPE.search(ends) is not None
         if self.partials.wrapped:
-            at_once = _whole_docker_lines if block.startswith(b'{"log":') else _whole_cri_lines
-            whole = None if self.partials.pieces else at_once(block)
+            whole = None
+            if not self.partials.pieces:
+                if block.startswith(b'{"log":'):
+                    whole = _whole_docker_lines(block)
+                elif _cleaned(block) is block and (lines := _whole_cri_lines(block)):
+                    return lines
             block = whole or b"".join(self._unwrap(io.BytesIO(block)))
-        if b"\x1b" in block:
-            block = _COLOUR.sub(b"", block)
-        if b"\r" in block:
-            block = _CARRIAGE_RETURNS.sub(b"\n", block)
-        if b"]" in block and _RAY_NOTE in block:  # the search for one byte is far quicker
-            block = _RAY_SUFFIX.sub(rb"\1", block)
-        return io.BytesIO(block).readlines()
+        return io.BytesIO(_cleaned(block)).readlines()
 
     def _unwrap(self, lines: io.BytesIO) -> list[bytes]:
         texts = []

@@ -33,6 +33,7 @@ HEALTH_SAMPLES = 30  # for the daemon
 SOURCE_SAMPLES = 45  # for each source
 FIGURE_SHARE = 0.2
 KEPT_FOR_FIGURES = 0.05
+KERNELS_PER_OP = 20  # of `tracked_kernels`, which so bounds the ops that are judged
 
 SeriesKey = tuple[str, ...]  # a name in the catalog, then its label values
 
@@ -101,6 +102,7 @@ class Store:
         self.info = {(source, info.runtime): info for source, info in saved.info}
         self.starts = Counter[str]()  # by source: how often a runtime has announced itself
         self.shrink: Callable[[str, Profile], None] = lambda _, profile: profile.limit(limits.tracked_kernels)
+        self._judged_without_series: set[str] = set()  # ops past the series cap
         self._profiles: dict[str, Profile] = defaultdict(Profile)
 
     def add(self, source: str, records: Iterable[Entry]) -> None:
@@ -187,7 +189,7 @@ class Store:
         op.observed_seconds += seconds
         self.ops.observe(op, times, units)
         self._add_kernel(source, op, kernel, own, seconds - own.seconds)
-        self._add_to_profile(source, kernel, Times.of([own.seconds], 1) if record.of_one_call else own)
+        self._add_to_profile(source, op, kernel, Times.of([own.seconds], 1) if record.of_one_call else own)
 
     def _add_means(self, source: str, record: Means) -> None:
         kernel, count, seconds = record.kernel, record.count, record.seconds
@@ -197,7 +199,7 @@ class Store:
             op.add(kernel, count, seconds, seconds, self.now)
         self._add_kernel(source, op, kernel, Times(count, seconds), 0)
         if count and not runtimes.repeats_nodes(kernel):
-            self._add_to_profile(source, kernel, Times(count, seconds))
+            self._add_to_profile(source, op, kernel, Times(count, seconds))
 
     def _add_kernel(
         self, source: str, op: OpTotals, kernel: Kernel, times: Times, nested_seconds: float
@@ -211,7 +213,12 @@ class Store:
         if kernel.layer:
             self.layers.add((source, kernel.runtime, kernel.device, kernel.layer), times.seconds)
 
-    def _add_to_profile(self, source: str, kernel: Kernel, times: Times) -> None:
+    def _add_to_profile(self, source: str, op: OpTotals, kernel: Kernel, times: Times) -> None:
+        if op.key[3] == OTHER and kernel.op not in self._judged_without_series:
+            if len(self._judged_without_series) < self.limits.tracked_kernels // KERNELS_PER_OP:
+                self._judged_without_series.add(kernel.op)
+            else:
+                kernel = Kernel(kernel.runtime, kernel.device, OTHER)
         profile = self._profiles[source]
         profile.add(kernel, times)
         if len(profile.times) > self.limits.tracked_kernels:

@@ -223,10 +223,7 @@ def test_25_floods_of_ops_and_shapes_stay_exact_and_bounded(tmp_path, serve):
         client.connect(("127.0.0.1", daemon.port))
         client.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
     wait_for(lambda: len(select.select(stalled, [], [], 0)[0]) == 32, 100)
-    peak = daemon.peak_rss_bytes()
-    assert peak < 150e6
-    if peak >= 90e6:
-        pytest.xfail(f"{peak / 1e6:.0f} MB is over the floor of 90 MB; benchmarks/README.md says why")
+    assert daemon.peak_rss_bytes() < 90e6
 
 
 def test_repeated_log_messages_are_limited():
