@@ -15,13 +15,15 @@ import pytest
 
 from tests.support import ROOT
 
-MODULES = ["expectations", "matching", "causes", "scenes", "findings", "sampling", "judge"]
+MODULES = ["expectations", "matching", "causes", "scenes", "findings", "sampling", "judge", "folding"]
 TESTS = [ROOT / "tests/analysis/test_judge.py", "-qx", "-p", "no:cacheprovider", "--assert=plain"]
 
 # These only spare work, so no result can tell them from their opposites.
 SHORT_CUTS = (
     "known.expected is None",
     "self._answers",
+    "self.cells",
+    "len(self.points) <=",
     "self._kinds is None",
     "steady.lost >= least_loss",
     "seconds >= least",

@@ -24,6 +24,7 @@ from sidecar.pipeline.watch import SavedWatch
 from sidecar.store.totals import SeriesKey, Store, Totals
 
 POLL_SECONDS = 0.25
+SEGMENT_POLL_SECONDS = 1
 SCAN_SECONDS = 2
 MAX_SCAN_SECONDS = 10
 SAVE_SECONDS = 2
@@ -81,6 +82,12 @@ class Engine:
     def want_scan(self) -> None:
         """Safe to call from any thread."""
         self._scan_wanted = True
+
+    @property
+    def pause_seconds(self) -> float:
+        """Between steps that find nothing. Nobody truncates the files of the relay, so they can wait."""
+        files = self.ingest.files.activity
+        return SEGMENT_POLL_SECONDS if files and all(file.is_segment for file in files) else POLL_SECONDS
 
     def step(self) -> bool:
         """Do a small piece of work. False when there is none for now."""

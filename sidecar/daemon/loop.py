@@ -142,7 +142,7 @@ class Daemon:
             else:
                 self._alive_at = time.monotonic()
             with suppress(Empty):
-                if request := self._requests.get(block=not busy, timeout=POLL_SECONDS):
+                if request := self._requests.get(not busy, None if busy else self._engine.pause_seconds):
                     request()
 
     def _watch(self) -> None:

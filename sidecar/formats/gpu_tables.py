@@ -3,12 +3,13 @@
 import csv
 import re
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
 from typing import BinaryIO
 
 from sidecar.formats.base import ProfileCutOff, ProfileError, ProfileTooLarge
-from sidecar.formats.same_run import Detail, Fingerprint
+from sidecar.formats.same_run import Detail, Fingerprint, longest
 from sidecar.formats.whole_file import text_lines
 from sidecar.model.datatypes import tensor_text
 from sidecar.model.records import MAX_EXECUTION_SECONDS, Entry, Executions, Kernel, Means, Rejected
@@ -101,13 +102,20 @@ class Table:
             self._by_cells[cells] = times
         return times
 
-    def entries(self) -> Iterator[Entry | Fingerprint]:
+    def entries(self, is_whole: bool) -> Iterator[Entry | Fingerprint]:
         if not self._launches:
             return
-        total = sum(means.seconds for means in self._sums) * 1e9 + sum(map(sum, self._times.values()))
+        by_name = defaultdict[str, float](float)
+        for means in self._sums:
+            by_name[means.kernel.op] += means.seconds * 1e9
+        for kernel, times in self._times.items():
+            by_name[kernel.op] += sum(times)
+        total, parts = sum(by_name.values()), list(filter(None, longest(by_name.values())))
         detail = Detail.EXPORTED if self._sums else Detail.COMPLETE
         slack = self._slack + total * 1e-12
-        yield Fingerprint(self.runtime, detail.name, detail, str(self._launches), [[total]], slack)
+        yield Fingerprint(
+            self.runtime, detail.name, detail, str(self._launches), [[total]], slack, is_whole, parts
+        )
         yield from self._sums
         for kernel, times in self._times.items():
             for start in range(0, len(times), BATCH_LAUNCHES):
@@ -157,7 +165,7 @@ def read_tables(
     if unfit:
         yield Rejected("bad_event", unfit)
     for table in tables:
-        yield from table.entries()
+        yield from table.entries(is_whole=not unfit)
 
 
 def _whole_lines(file: BinaryIO) -> Iterator[str]:

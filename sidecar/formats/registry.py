@@ -1,6 +1,7 @@
 """Every format, and how it is recognised from content. Modules load only when their input appears."""
 
 import codecs
+import os
 import re
 import zlib
 from collections.abc import Callable
@@ -30,7 +31,7 @@ class ProfileFormat(NamedTuple):
     runtime: str
     reader: str
     head: re.Pattern[bytes]  # matches the start of the decompressed file
-    other_names: re.Pattern[str] | None = None  # of files that begin alike and hold something else
+    is_other: Callable[[str, bytes], bool] | None = None  # by name and head: it only begins alike
 
     def load(self) -> ProfileReader:
         reader: ProfileReader = resolve_name(f"sidecar.formats.{self.reader}")
@@ -103,6 +104,17 @@ _ROCPROF_HEADER = (
     rb'(?!(?:_*hip[A-Z]\w*|hsa_\w+|nccl[A-Z][A-Za-z]*|[A-Z]+_[A-Z_]+)"?,).)'
 )
 
+_ROCPROF_OTHER_NAME = re.compile(r"(?:^|[/_])(?:api|hip|hsa|marker|domain|copy|memory|allocation)_stats\.csv")
+_GPU_KERNEL_NAME = re.compile(rb'(?im)kernel|^"?(?:void |_Z|Cijk_|triton_|miopen)|\w\(.*\*.*\)')
+
+
+def _holds_no_rocprof_kernels(name: str, head: bytes) -> bool:
+    """A marker may have any name, so a file that was renamed must show something like a kernel's."""
+    if not name or "kernel" in os.path.basename(name):
+        return False
+    return bool(_ROCPROF_OTHER_NAME.search(name)) or not _GPU_KERNEL_NAME.search(head)
+
+
 PROFILE_FORMATS = (
     ProfileFormat(
         "onnxruntime",
@@ -154,9 +166,11 @@ PROFILE_FORMATS = (
         "rocprof",
         "rocprof:read",
         re.compile(_CSV_START + _ROCPROF_HEADER),
-        other_names=re.compile(r"(?:^|[/_])(?:api|hip|hsa|marker|domain|copy|memory|allocation)_stats\.csv"),
+        is_other=_holds_no_rocprof_kernels,
     ),
 )
+# On several streams, benchmark_app's files hold the numbers of different streams, or their average.
+OWN_FILE_NAMES = {"openvino": re.compile(r"benchmark_\w+_report\.(?:csv|json)")}
 LAYER_FORMATS = {
     "tensorrt": LayerFormat(
         "tensorrt:read_layers", ".json", re.compile(_JSON_START + rb'\{\s*"(?:Layers|Bindings)"\s*:\s*\[')
@@ -166,7 +180,9 @@ LAYER_FORMATS = {
 _UNCHANGED = "give the file as the tool wrote it, with its own columns and separators and no other text"
 _NEAR_MISSES = {
     rb"Total Time \(\w+\)  +Instances|CorrId  +GrdX": "it is a table of nsys in columns; add --format csv",
-    rb'\A\W*Name"?,"?Calls"?,"?TotalDurationNs': "it is not the kernel_stats.csv of rocprofv3",
+    rb'\A\W*Name"?,"?Calls"?,"?TotalDurationNs': (
+        "it does not seem to be the kernel_stats.csv of rocprofv3; if it is, give it that name"
+    ),
     rb"\A\W*Time \(%\),Total Time": "its columns are not those of nsys's cuda_gpu_kern_sum or cuda_gpu_trace",
     rb"(?i)Total Time \(\w+\)|\bGrdX\b": f"it holds a table of nsys; {_UNCHANGED}",
     rb"(?i)TotalDurationNs|KERNEL_DISPATCH": f"it holds a table of rocprof; {_UNCHANGED}",
@@ -199,7 +215,7 @@ def profile_format(head: bytes, name: str = "") -> ProfileFormat | None:
     """The format of a whole-file profile, plain or gzipped, from its first HEAD_BYTES."""
     head = unpacked_head(head)
     format = next((format for format in PROFILE_FORMATS if format.head.match(head)), None)
-    return None if format and format.other_names and format.other_names.search(name) else format
+    return None if format and format.is_other and format.is_other(name, head) else format
 
 
 def is_layer_file(head: bytes) -> bool:

@@ -1,6 +1,7 @@
 """Tells when several outputs describe one run, such as a table in a log and the file exported with it.
 
-No output names its run. They are matched by their longest times, which two runs do not share.
+No output names its run. They are matched by their longest times, which two runs do not share, or else by
+when and where the tool wrote them.
 """
 
 import heapq
@@ -16,6 +17,7 @@ from sidecar.model.records import Entry, Report
 
 COMPARED_TIMES = 8
 MAX_RUNS = 1024
+TOGETHER_SECONDS = 1
 SAVED_PREFIX = "{"  # tells a saved run from the digest of a profile
 
 
@@ -27,7 +29,19 @@ class Detail(IntEnum):
     COMPLETE = 2  # no other output tells more
 
 
-class Fingerprint(Struct, tag=True):
+class Written(Struct):
+    """For a tool whose outputs of one run may hold different numbers."""
+
+    folder: tuple[int, int]  # its device and inode
+    at: float
+    has_own_name: bool  # as the tool names the file, so that each run in this folder overwrites it
+
+    def is_beside(self, other: "Written") -> bool:
+        is_close = self.folder == other.folder and abs(self.at - other.at) <= TOGETHER_SECONDS
+        return is_close and (self.has_own_name or other.has_own_name)
+
+
+class Fingerprint(Struct, tag=True, omit_defaults=True):
     """In the output of a profile reader, it stands before the entries of its run."""
 
     runtime: str
@@ -36,10 +50,20 @@ class Fingerprint(Struct, tag=True):
     counts: str  # what all outputs of the run agree on exactly
     times: list[list[float]]  # the `longest` of each table that another output may hold
     slack: float  # how far rounding may have moved one of those times
+    is_whole: bool = True  # False if rows were rejected, so that only some of its `parts` agree
+    parts: list[float] = []
+    written: Written | None = None
 
     def matches(self, other: "Fingerprint") -> bool:
+        if self.runtime != other.runtime:
+            return False
         slack = self.slack + other.slack
-        return (self.runtime, self.counts) == (other.runtime, other.counts) and any(
+        if self.form != other.form:
+            if self.written and other.written and self.written.is_beside(other.written):
+                return True
+            if not (self.is_whole and other.is_whole):
+                return any(abs(one - another) <= slack for one in self.parts for another in other.parts)
+        return self.counts == other.counts and any(
             all(abs(one - another) <= slack for one, another in zip(ours, theirs, strict=False))
             for ours in self.times
             for theirs in other.times

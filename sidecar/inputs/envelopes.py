@@ -20,7 +20,7 @@ _CARRIAGE_RETURNS = re.compile(rb"\r\r?\n")
 _CRI_HEADS = re.compile(rb"(?:--T::\.?+(?:Z|[+-]:?+) std(?:out|err))*+")  # without their digits
 # Ray prints one of many like lines, and says after its time how many it has left out.
 _RAY_NOTE = b"x across cluster]"
-_RAY_SUFFIX = re.compile(rb"(?m)^((?>.*_verbose,).*,[\d.e+-]++) \[repeated \d++x across cluster\].*")
+_RAY_SUFFIX = re.compile(rb"(?m)^((?>.*_verbose,).*,[\d.e+-]++) \[repeated (\d{1,9})x across cluster\].*")
 
 
 class _DockerEntry(msgspec.Struct, gc=False):
@@ -49,15 +49,9 @@ def _whole_docker_lines(block: bytes) -> bytes | None:
     return "".join(texts).encode() if len(texts) == len(entries) else None
 
 
-def _cleaned(block: bytes) -> bytes:
-    """The same object, if there is nothing to take out."""
-    if b"\x1b" in block:
-        block = _COLOUR.sub(b"", block)
-    if b"\r" in block:
-        block = _CARRIAGE_RETURNS.sub(b"\n", block)
-    if b"]" in block and _RAY_NOTE in block:  # the search for one byte is far quicker
-        block = _RAY_SUFFIX.sub(rb"\1", block)
-    return block
+def _is_clean(block: bytes) -> bool:
+    """The search for one byte is far quicker than that for several."""
+    return b"\x1b" not in block and b"\r" not in block and (b"]" not in block or _RAY_NOTE not in block)
 
 
 class Partials(msgspec.Struct, omit_defaults=True):
@@ -72,6 +66,7 @@ class Unwrapper:
     def __init__(self, partials: Partials) -> None:
         self.partials = partials
         self.overlong_lines = 0
+        self.left_out_lines = 0  # by Ray
 
     def lines(self, block: bytes) -> list[bytes]:
         """Split a block of whole lines. Each line returned ends in a newline."""
@@ -85,10 +80,18 @@ class Unwrapper:
             if not self.partials.pieces:
                 if block.startswith(b'{"log":'):
                     whole = _whole_docker_lines(block)
-                elif _cleaned(block) is block and (lines := _whole_cri_lines(block)):
+                elif _is_clean(block) and (lines := _whole_cri_lines(block)):
                     return lines
             block = whole or b"".join(self._unwrap(io.BytesIO(block)))
-        return io.BytesIO(_cleaned(block)).readlines()
+        return io.BytesIO(block if _is_clean(block) else self._cleaned(block)).readlines()
+
+    def _cleaned(self, block: bytes) -> bytes:
+        block = _CARRIAGE_RETURNS.sub(b"\n", _COLOUR.sub(b"", block))
+        return _RAY_SUFFIX.sub(self._without_ray_note, block) if _RAY_NOTE in block else block
+
+    def _without_ray_note(self, match: re.Match[bytes]) -> bytes:
+        self.left_out_lines += max(0, int(match[2]) - 1)
+        return match[1]
 
     def _unwrap(self, lines: io.BytesIO) -> list[bytes]:
         texts = []

@@ -1,6 +1,7 @@
 """What is known, and saved, about one input file."""
 
 import os
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct, field
@@ -21,6 +22,11 @@ Signature = tuple[int, int]
 def signature(status: os.stat_result) -> Signature:
     """Changes whenever the content does."""
     return status.st_size, status.st_mtime_ns
+
+
+@lru_cache(1024)
+def _is_segment(path: bytes) -> bool:
+    return SEGMENT_NAME.fullmatch(os.path.basename(os.fsdecode(path))) is not None
 
 
 class TextState(Struct, omit_defaults=True):
@@ -64,7 +70,7 @@ class TrackedFile(Struct, eq=False, omit_defaults=True):
 
     @property
     def is_segment(self) -> bool:
-        return SEGMENT_NAME.fullmatch(os.path.basename(self.name)) is not None
+        return _is_segment(self.path)
 
     def shift(self, removed_bytes: int) -> None:
         """Follow the content, after holes behind `text.reclaimed` were cut out of the file."""

@@ -93,7 +93,10 @@ CATALOG = {
     "inference_benchmark_avg_seconds": _gauge(PROBLEM, "Average time of a benchmark problem."),
     "inference_benchmark_flops_per_second": _gauge((*PROBLEM, "stat"), "FLOP rate at the min or avg time."),
     "inference_benchmark_tests": _gauge((*RUNTIME, "outcome"), "Tests of the latest benchmark run."),
-    "inference_runtime_info": _gauge((*RUNTIME, "version", "isa", "threads"), "The runtime's banner."),
+    "inference_runtime_info": _gauge(
+        (*RUNTIME, "version", "isa", "threads"),
+        "What the runtime last stated. oneDNN states its threads only at first use.",
+    ),
     "opwatch_build_info": _gauge(("version",), "Version of opwatch."),
     "opwatch_files": _gauge(SOURCE, "Files matched."),
     "opwatch_lag_bytes": _gauge(SOURCE, "Bytes written but not yet read."),
@@ -103,7 +106,9 @@ CATALOG = {
     "opwatch_last_record_timestamp_seconds": _gauge(SOURCE, "When a record was last read; 0 for never."),
     "opwatch_bytes_read": _counter(SOURCE, "Bytes read."),
     "opwatch_bytes_lost": _counter(SOURCE, "Bytes that were unread or unfinished when their file went away."),
-    "opwatch_timings_dropped": _counter(SOURCE, "Timings that the relay or probe dropped at a full folder."),
+    "opwatch_timings_dropped": _counter(
+        SOURCE, "Timings that the relay or probe dropped at a full folder, or that Ray left out."
+    ),
     "opwatch_lines_read": _counter(SOURCE, "Lines read."),
     "opwatch_lines_matched": _counter(SOURCE, "Lines that belong to a known format."),
     "opwatch_profiles_read": _counter(SOURCE, "Profile files counted."),

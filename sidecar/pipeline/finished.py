@@ -183,7 +183,7 @@ def _warn_of_losses(store: Store) -> None:
         if name == "opwatch_rejected" and count:
             warn(f"skipped {count:.0f} as {labels[1]}")
         elif name == "opwatch_timings_dropped":
-            warn(f"{count:,.0f} timings were dropped while this was recorded, for lack of room")
+            warn(f"{count:,.0f} timings are missing: there was no room for them, or Ray left them out")
 
 
 def _is_runtime_figure(key: tuple[str, ...]) -> bool:

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import TYPE_CHECKING, cast
 
-from sidecar.formats.same_run import SAVED_PREFIX, Detail, Fingerprint, KnownRun, KnownRuns, Output, RunReport
+from sidecar.formats.same_run import SAVED_PREFIX, Fingerprint, RunReport
 from sidecar.formats.sink import MAX_CACHE_BYTES, Sink
 from sidecar.formats.text import TextReader
 from sidecar.inputs.envelopes import Partials, Unwrapper
 from sidecar.inputs.tracked import TrackedFile
 from sidecar.model.records import Entry, Record, Report
-from sidecar.pipeline.layer_files import with_layer_facts
+from sidecar.pipeline.runs import Runs
 from sidecar.store.totals import Store
 
 if TYPE_CHECKING:
@@ -21,10 +21,6 @@ MAX_PROFILE_DIGESTS = 2048
 MAX_READERS = 64
 MAX_HELD_BYTES = 4 << 20  # of files that have no reader; the rest is read from disk again if they grow
 OURS_FROM_LINES = 10  # a file with fewer known lines may only be quoting one
-# Runs wait for an output that tells more about them.
-MAX_WAITING_RUNS = 256
-MAX_WAITING_ENTRIES = 10_000
-MAX_SAVES_WAITED = 30
 
 
 class Reading:
@@ -33,8 +29,7 @@ class Reading:
         self._rounds = rounds
         saved = list(digests)
         self._digests = dict.fromkeys(text for text in saved if not text.startswith(SAVED_PREFIX))
-        self._runs = KnownRuns(text for text in saved if text.startswith(SAVED_PREFIX))
-        self._waiting = {run: len(run.waiting.entries) for run in self._runs if run.waiting}
+        self._runs = Runs((text for text in saved if text.startswith(SAVED_PREFIX)), self._add_report)
         self._coming: set[TrackedFile] = set()  # profiles that have been found and not yet read
         self._store = store
         self._sinks: dict[str, Sink] = defaultdict(Sink)
@@ -44,7 +39,7 @@ class Reading:
     @property
     def digests(self) -> list[str]:
         """What identifies the profiles and runs that have been read, for a later Reading."""
-        return [*self._digests, *self._runs.saved()]
+        return [*self._digests, *self._runs.known.saved()]
 
     def add_lines(self, file: TrackedFile, block: bytes) -> list[bytes]:
         """Count a block of whole lines, and return the text that belongs to no format."""
@@ -57,6 +52,8 @@ class Reading:
         count("opwatch_lines_read", source, by=len(lines))
         count("opwatch_lines_matched", source, by=matched)
         count("opwatch_rejected", source, "line_too_long", by=unwrapper.overlong_lines)
+        if unwrapper.left_out_lines:
+            count("opwatch_timings_dropped", source, by=unwrapper.left_out_lines)
         if text.known_lines < OURS_FROM_LINES:
             text.known_lines += max(0, matched - (reader.out.rejected_so_far - rejected))
         self._add(source, reader.out.collect(len(block)), file.path)
@@ -124,7 +121,8 @@ class Reading:
     def settle(self) -> None:
         """Bring the store and each file's `text` up to what has been read."""
         self.drain()
-        self._count_waiting_runs()
+        self._coming = {file for file in self._coming if file.kind == "profile" and not file.examined}
+        self._runs.settle(busy_sources={file.source for file in self._coming})
         for file, reader in self._readers.items():
             file.text.held = reader.held()
 
@@ -149,7 +147,7 @@ class Reading:
         for kind, group in groupby(records, lambda record: isinstance(record, Report) and type(record)):
             if kind is RunReport:
                 for run in cast(Iterable[RunReport], group):
-                    self._add_run(source, path, run.fingerprint, run.entries, in_log=True)
+                    self._runs.add(source, path, run.fingerprint, run.entries, in_log=True)
             elif kind is Report:
                 for report in cast(Iterable[Report], group):
                     self._add_report(source, report.runtime, report.entries)
@@ -168,52 +166,16 @@ class Reading:
                 continue
             entries = cast(Iterable[Entry], group)
             if fingerprint:
-                news.append(self._add_run(file.source, file.path, fingerprint, entries, in_log=False))
+                news.append(self._runs.add(file.source, file.path, fingerprint, entries, in_log=False))
             else:
                 self._add_report(file.source, runtime, entries)
         return not news or any(news)
 
-    def _add_run(
-        self, source: str, path: bytes, fingerprint: Fingerprint, entries: Iterable[Entry], in_log: bool
-    ) -> bool:
-        """A run waits for an output that tells more, until `settle`. False if this one is not needed."""
-        run, earlier = self._runs.note(source, fingerprint, in_log)
-        rivals = [output for output in map(self._stop_waiting, earlier) if output]
-        if len(rivals) < len(earlier):
-            return False
-        if fingerprint.detail is Detail.COMPLETE:
-            self._add_report(source, fingerprint.runtime, entries)
-            return True
-        output = Output(path, fingerprint, list(entries))
-        best = max([*rivals, output], key=lambda one: (one.fingerprint.detail, len(one.fingerprint.times)))
-        run.waiting, self._waiting[run] = best, len(best.entries)
-        while len(self._waiting) > MAX_WAITING_RUNS or sum(self._waiting.values()) > MAX_WAITING_ENTRIES:
-            self._count_run(next(iter(self._waiting)))
-        return best is output
-
-    def _stop_waiting(self, run: KnownRun) -> Output | None:
-        self._waiting.pop(run, None)
-        output, run.waiting = run.waiting, None
-        return output
-
-    def _count_run(self, run: KnownRun) -> None:
-        source_is_gone = self._rounds and run.source not in self._rounds.watches
-        if (output := self._stop_waiting(run)) and not source_is_gone:
-            self._add_report(run.source, output.fingerprint.runtime, with_layer_facts(output))
-
-    def _count_waiting_runs(self) -> None:
-        """While profiles of its source are still to be read, a run waits on, and is saved with `digests`."""
-        self._coming = {file for file in self._coming if file.kind == "profile" and not file.examined}
-        busy_sources = {file.source for file in self._coming}
-        for run in list(self._waiting):
-            if run.waiting and run.source in busy_sources and run.waiting.saves_waited < MAX_SAVES_WAITED:
-                run.waiting.saves_waited += 1
-            else:
-                self._count_run(run)
-
     def _add_report(self, source: str, runtime: str, entries: Iterable[Entry]) -> None:
         """A report is a round of its own."""
         if self._rounds:
+            if source not in self._rounds.watches:  # the run was saved under other settings
+                return
             self._rounds.end(source)
         self._store.add_report(source, runtime, entries)
         if self._rounds:

@@ -37,6 +37,8 @@ class Times(Struct, gc=False, array_like=True):
 
     @classmethod
     def of(cls, ordered: list[float], units_per_second: float) -> "Times":
+        if len(ordered) == 1:
+            return cls.alike(1, ordered[0] / units_per_second)
         if (bounds := _scaled_bounds.get(units_per_second)) is None:
             bounds = _scaled_bounds[units_per_second] = [bound * units_per_second for bound in BOUNDS]
         count, zeros = len(ordered), bisect_right(ordered, 0)

@@ -27,7 +27,7 @@ NEXT_STEPS: dict[Cause, str] = {
     "unexplained": "Compare with another pod. If only this one is slow, suspect its node's clock or memory.",
 }
 _PROBLEMS = {
-    "opwatch_timings_dropped": "timings dropped at a full folder",
+    "opwatch_timings_dropped": "timings dropped at a full folder, or by Ray",
     "opwatch_profiles_lost": "profiles lost",
     "opwatch_file_errors": "file errors",
     "opwatch_reclaim_errors": "failures to reclaim",

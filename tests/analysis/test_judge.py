@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sidecar.analysis import folding
 from sidecar.analysis.expectations import Expectations
 from sidecar.analysis.judge import judge
 from sidecar.analysis.scenes import scenes_of
@@ -727,3 +728,96 @@ def test_samples_add_only_parts_that_were_not_merely_held_up():
     assert [op for op, _, _ in places(spread)].count("") == 1
     old, held_up = probed(10, {LIN2: 40}), probed(18, {LIN2: [40] * 200, LIN1: [4, 4, 4, 40] * 50})
     assert [op for op, _, _ in places(held_up, old)] == [""]
+
+
+def test_going_idle_excuses_no_stalls():
+    busy, idle = ({"wall_seconds": 10, "cpu_seconds": seconds} for seconds in (9, 1))
+    old, new = profile({A: [1] * 1000}, usage=busy), profile({A: [1] * 950 + [5] * 50}, usage=idle)
+    assert found(old, new) == [("", "stalls")]
+
+
+def test_a_short_kernel_is_mostly_fixed_cost_whatever_its_size():
+    def sized(rows, time):
+        return {kernel(f"f32[{rows}x64]", op="Shape", tensor_bytes=rows, tick_seconds=1e-9): [time] * 50}
+
+    assert verdict(sized(10, 0.004), sized(40, 0.004)).ratio > 0.75
+
+
+def layered(speed=lambda layer, rows: 1, lengths=range(10, 110), layers=40, type="f32", **fields):
+    """A model whose shapes are too many for a window."""
+    return {
+        kernel(f"{type}[{rows}x64]", flops=rows, layer=f"block{n}", **fields): [
+            speed(n, rows) * rows * (1 + n % 3) / 50
+        ]
+        * 3
+        for n in range(layers)
+        for rows in lengths
+    }
+
+
+def folded(old, new, **fields):
+    expectations, window = Expectations(profile(old)), profile(new, **fields)
+    folding.fold(window, expectations)
+    return judge(expectations, window, Policy()), window
+
+
+@pytest.mark.parametrize(
+    "new",
+    [
+        layered(),
+        layered(lengths=range(60, 160)),
+        layered(lambda layer, rows: 1.5),
+        layered(lambda layer, rows: 1 + 20 * (layer == 3)),
+        layered(lambda layer, rows: 1 + 2 * (rows < 60), impl="other"),
+        layered(lambda layer, rows: 1 + 2 * (rows < 60), type="bf16"),
+    ],
+)
+def test_folding_changes_no_verdict(new):
+    def outline(result):
+        return [(one.op, one.layer, one.kernel, one.cause) for one in result.findings]
+
+    whole, (result, window) = verdict(layered(), new), folded(layered(), new)
+    assert len(window.times) <= folding.MAX_KERNELS / 2 + 80
+    assert (result.ratio, result.overlap) == (pytest.approx(whole.ratio), pytest.approx(1))
+    assert (result.new.calls, outline(result)) == (whole.new.calls, outline(whole))
+
+
+def test_a_window_can_be_folded_again_and_again():
+    expectations, window = Expectations(profile(layered())), Profile()
+    for start in range(10, 110, 25):
+        window.merge(profile(layered(lambda layer, rows: 2, range(start, start + 75))))
+        folding.fold(window, expectations)
+    result = judge(expectations, window, Policy())
+    assert (result.ratio, result.new.calls) == (pytest.approx(2, rel=0.01), 4 * 75 * 40 * 3)
+    assert not any("other" in one.shape for one in window.without_due().times)
+
+
+def test_folding_spares_small_windows_and_what_the_baseline_must_yet_learn():
+    assert not folded(layered(), layered(layers=15))[1].due
+    assert B in folded(layered(), layered() | {B: [0.001]})[1].times
+
+
+def test_folded_kernels_keep_costly_layers_and_visible_changes_apart():
+    many = layered(lengths=range(10, 16), layers=900)
+    layers = {one.layer for one in folded(many, many)[1].due}
+    assert "" in layers and "block2" in layers and "block0" not in layers
+    for change in ({"impl": "b"}, {"type": "bf16"}):
+        was = {"impl": "a"} if "impl" in change else {}
+        old = layered(lengths=range(10, 30), **was) | layered(lengths=range(30, 110), impl="b" * bool(was))
+        new = layered(lengths=range(10, 30), **change) | layered(lengths=range(30, 110), impl="b" * bool(was))
+        assert {one.shape for one in folded(old, new)[1].due} == {"other shapes", "other shapes, changed"}
+
+
+def test_folded_kernels_keep_their_excuses_and_name_no_shape():
+    copies = {"op": "eltwise", "tensor_bytes": 1e8}
+    assert not folded(layered(**copies) | {A: [900] * 50}, layered(lambda *_: 2, **copies) | {A: [900] * 50})[
+        0
+    ].findings
+    made = {("onednn", "cpu"): Creations(4000, 9)}
+    assert not folded(layered(), layered(), creations=made)[0].findings
+    plain = {kernel(f"f32[{rows}x64]"): [1] * 3 for rows in range(10, 5000)}
+    heavy = {kernel(f"f32[{rows}x64]"): [9] * 3 for rows in range(5000, 6000)}
+    (finding,) = folded(
+        plain | heavy | {B: [9999] * 10}, dict.fromkeys(plain, [4] * 3) | heavy | {B: [9999] * 10}
+    )[0].findings
+    assert (finding.op, finding.kernel, "shapes" in finding.evidence) == ("matmul", "", False)

@@ -2,10 +2,13 @@
 
 import json
 import shutil
+from itertools import product
 
 import pytest
 
+from sidecar.model.records import Kernel
 from sidecar.store import baseline_file
+from sidecar.store.profiles import Profile, Times
 from tests.scenarios import cnn, layers, lengths, served, usual, varied
 from tests.support import DATA, append, line, run, slowdown
 
@@ -220,3 +223,22 @@ def test_shapes_that_never_repeat_do_not_blind_the_window(harness):
         shapes = (f"{16 + number % 50}x256:256x{256 + batch * 60 + number // 50}" for number in range(3000))
         (source,) = feed(harness, b"".join(line(0.3, shape=shape) for shape in shapes))["sources"]
         assert source["overlap"] > 0.9
+
+
+def test_a_small_slowdown_is_not_drowned_in_the_healthy_minutes_before_it(harness):
+    for _ in range(4):
+        feed(harness, usual() * 4)
+    for _ in range(4):
+        found = feed(harness, (at_speed(1, 40) + line(20, shape="16x256:256x256") * 2) * 4, seconds=30)
+    assert [finding["cause"] for finding in found["findings"]] == ["stalls"]
+
+
+def test_a_full_baseline_keeps_the_usual_shape_of_every_layer_and_no_stalled_one():
+    baseline = Profile()
+    for layer, rows in product(range(50), range(10)):
+        kernel = Kernel("onnxruntime", "cpu", "Add", shape=f"f32[{rows}]", layer=f"n{layer}")
+        baseline.add(kernel, Times.alike(1, 9) if rows == 0 else Times.alike(rows, 1e-6 * 2**layer))
+    baseline.limit(150)
+    named = [kernel for kernel in baseline.times if kernel.name]
+    assert {kernel.layer for kernel in named if kernel.shape == "f32[9]"} == {f"n{n}" for n in range(50)}
+    assert not any(kernel.shape == "f32[0]" for kernel in named if int(kernel.layer[1:]) < 20)

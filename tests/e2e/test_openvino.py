@@ -47,6 +47,21 @@ def test_text_csv_and_graph_of_one_run_count_once(serve, tmp_path):
     assert (folder / "model.xml").exists()
 
 
+def test_the_files_of_a_run_on_two_streams_count_once_without_its_log(tmp_path):
+    outputs = [
+        "-pcsort",
+        "sort",
+        "-report_type",
+        "average_counters",
+        "-exec_graph_path",
+        tmp_path / "graph.xml",
+    ]
+    benchmark(tmp_path, "-nstreams", "2", "-nireq", "4", *outputs)
+    (tmp_path / "benchmark.log").unlink()
+    assert len(list(tmp_path.glob("benchmark_*_report.csv"))) == 2
+    assert [row["count"] for row in report(tmp_path)["ops"] if row["op"] == "Convolution"] == [2]
+
+
 def test_every_form_gives_the_printed_time_and_an_older_instruction_set_is_a_regression(tmp_path):
     old, new = tmp_path / "old", tmp_path / "new"
     outputs = ["-pcsort", "sort", "-report_type", "detailed_counters", "-json_stats"]

@@ -83,9 +83,9 @@ def test_beyond_the_limit_launches_lose_their_grids_and_keep_their_time(monkeypa
         (SUMMARY.replace(b"(ns)", b"(min)"), "--timeunit"),
         (nsys_trace().replace(b"\n9,", b"\n9,1,"), "from line 2"),
         (rocprof_trace().replace(b"End_", b"Last_"), "no column End_Timestamp"),
-        (rocprof_stats([("hipFree", 1, 5)]), "not the kernel_stats.csv"),
+        (rocprof_stats([("hipFree", 1, 5)]), "not seem to be the kernel_stats.csv"),
         *(
-            (path.read_bytes(), "not the kernel_stats.csv")
+            (path.read_bytes(), "not seem to be the kernel_stats.csv")
             for path in recordings("rocprof", "*api_stats.csv")
         ),
     ],

@@ -1,13 +1,15 @@
 """Several outputs of one run count once, and several runs add up."""
 
+import os
 from itertools import permutations
 
 import pytest
 
 from sidecar.formats import same_run
 from sidecar.inputs.tracked import TrackedFile
-from sidecar.pipeline.reading import MAX_SAVES_WAITED, Reading
+from sidecar.pipeline.reading import Reading
 from sidecar.pipeline.rounds import Rounds
+from sidecar.pipeline.runs import MAX_SAVES_WAITED
 from sidecar.pipeline.watch import SavedWatch
 from sidecar.store.totals import Limits, Store
 from tests.formats import run_support as made
@@ -46,6 +48,39 @@ def test_serve_counts_a_run_once_in_any_order_and_across_restarts(files, count, 
         scrape = settled_scrape(harness)
         harness.start()
     assert (scrape.count, harness.scrape().count) == (count, count)
+
+
+@pytest.mark.parametrize("damaged", ["stats", "trace"])
+def test_a_rejected_row_does_not_make_two_runs_of_one(damaged, tmp_path):
+    files = {"stats": made.rocprof_stats(), "trace": made.rocprof_trace()}
+    files[damaged] = files[damaged].replace(b'"scale",', b'"scale",x')
+    files[damaged] = files[damaged].replace(b'"scale",x7,', b'"scale",7,x')
+    assert totals(write(tmp_path, files))[0] == (13 if damaged == "stats" else 12)
+    other_run = [(name, grid, time + 9) for name, grid, time in made.LAUNCHES]
+    (tmp_path / "stats").write_bytes(made.rocprof_stats(other_run))
+    assert totals(tmp_path)[0] == (26 if damaged == "stats" else 25)
+
+
+@pytest.mark.parametrize(
+    ("name", "seconds_apart", "count"),
+    [
+        ("benchmark_average_counters_report.csv", 0, 2),
+        ("benchmark_average_counters_report.csv", 9, 4),
+        ("a", 0, 4),
+    ],
+)
+def test_openvino_files_that_were_written_together_are_one_run(name, seconds_apart, count, tmp_path):
+    one_stream = made.openvino_csv(STREAMS[0]).replace(b"(ms)\n", b"(ms);%\n").replace(b"00\n", b"00;1\n")
+    write(tmp_path, {name: made.openvino_csv([0.25, 0.55]), "b": one_stream})
+    os.utime(tmp_path / name, (0, (tmp_path / "b").stat().st_mtime - seconds_apart))
+    assert totals(tmp_path)[0] == count
+
+
+def test_renamed_statistics_need_a_row_like_a_kernel(tmp_path):
+    markers = made.rocprof_stats([("decode step", 1, 5000), ("load(batch)", 1, 70)])
+    write(tmp_path, {"a.csv": markers, "a_kernel_stats.csv": markers, "b.csv": made.rocprof_stats()})
+    assert "if it is, give it that name" in made.refusal(tmp_path / "a.csv")
+    assert (totals(tmp_path / "a_kernel_stats.csv")[0], totals(tmp_path / "b.csv")[0]) == (2, 13)
 
 
 def test_serve_prefers_the_trace_to_a_summary_that_comes_with_it(harness):

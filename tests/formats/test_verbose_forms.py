@@ -127,6 +127,12 @@ def test_a_line_counts_once_inside_a_loggers_record(logger):
     assert timeline(logged) == timeline(b"".join(texts))
 
 
+def test_the_lines_that_ray_left_out_are_counted_as_dropped(harness):
+    harness.log.write_bytes(line() + (line().rstrip() + RAY_NOTE.encode() + b"\n") * 2)
+    scrape = harness.scrape()
+    assert (scrape.count, scrape.sum("opwatch_timings_dropped_total")) == (3, 4)
+
+
 def test_a_record_that_quotes_other_text_too_counts_and_comes_back_whole():
     text = json.dumps({"output": (line(1) + b"done\n" + line(2)).decode()}).encode() + b"\n"
     reading = Reading(text)
