@@ -5,11 +5,23 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from sidecar.formats.xplane import op_types
-from sidecar.formats.xplane.peaks import peaks
-from sidecar.formats.xplane.plane import BadEvent, Plane
+from sidecar.formats.xplane.plane import MAX_AMOUNT, BadEvent, Plane, Stats
 from sidecar.formats.xplane.programs import Instruction, InstructionId
 from sidecar.formats.xplane.sites import PS_PER_SECOND, RUNTIME, Site, SiteSpans, Window
 from sidecar.model.records import Entry, Figure, Kernel, Means
+
+# By vendor and compute capability, as xprof rates the matrix units at 16 bits.
+_FLOPS_PER_CORE_CYCLE = {
+    ("nvidia", "7.0"): 1024,
+    ("nvidia", "7.5"): 1024,
+    ("nvidia", "8.0"): 2048,
+    ("nvidia", "8.6"): 1024,
+    ("nvidia", "8.9"): 1024,
+    ("nvidia", "9.0"): 4096,
+    ("nvidia", "10.0"): 8192,
+    ("amd", "9.4"): 2048,
+    ("amd", "9.5"): 4096,
+}
 
 
 @dataclass(slots=True)
@@ -55,7 +67,7 @@ class Device:
             self._windows.append((window.length, sum(self.spans.self_times[first:])))
         if not self._peaks:
             try:
-                self._peaks = list(peaks(plane.decode(plane.raw_stats), self.spans.device))
+                self._peaks = list(_peaks(plane.decode(plane.raw_stats), self.spans.device))
             except BadEvent:
                 plane.bad_events += 1
             yield from self._peaks
@@ -110,3 +122,16 @@ class Device:
         return Kernel(
             RUNTIME, self.spans.device, op, "", shape, flops, size, tick_seconds=tick_seconds, layer=layer
         )
+
+
+def _peaks(stats: Stats, device: str) -> Iterator[Figure]:
+    """The highest FLOP rate and memory bandwidth, from the stats of the device's plane."""
+    capability = f"{stats.amount('compute_cap_major')}.{stats.amount('compute_cap_minor')}"
+    per_core_cycle = _FLOPS_PER_CORE_CYCLE.get((stats.text("device_vendor").lower(), capability), 0)
+    core_cycles = stats.amount("core_count") * stats.amount("clock_rate") * 1000
+    flops = stats.amount("peak_teraflops_per_second") * 1e12 or core_cycles * per_core_cycle
+    bandwidth = stats.amount("peak_hbm_bw_gigabytes_per_second") * 1e9 or stats.amount("memory_bandwidth")
+    if 0 < flops <= MAX_AMOUNT:
+        yield Figure("device_peak_flops_per_second", RUNTIME, flops, {"device": device})
+    if 0 < bandwidth <= MAX_AMOUNT:
+        yield Figure("device_peak_bytes_per_second", RUNTIME, bandwidth, {"device": device})

@@ -27,10 +27,10 @@ class Line:
         self.name: bytes = head.name
         self.timestamp_ns: int = head.timestamp_ns
         self.is_derived = head.id % (1 << 32) in _DERIVED_IDS
-        self.blocks: Iterator[Message] = chain([head], blocks)
+        self._blocks = chain([head], blocks)
 
     def events(self) -> Iterator[Message]:
-        return chain.from_iterable(block.events for block in self.blocks)
+        return chain.from_iterable(block.events for block in self._blocks)
 
     def _parse_blocks(self, file: BinaryIO, extent: wire.Extent) -> Iterator[Message]:
         position, data = extent.start, b""

@@ -88,12 +88,9 @@ class Plane:
             raise BadEvent
         return self.event_metadata[metadata_id]
 
-    def stat_ids(self, *names: str) -> list[int]:
-        return [id for id, name in self._stat_names.items() if name in names][: 2 * len(names)]
-
     def prefixes(self, *names: str) -> tuple[bytes, ...]:
         """How these stats begin on the wire, to pick them out without decoding any."""
-        ids = self.stat_ids(*names)
+        ids = [id for id, name in self._stat_names.items() if name in names][: 2 * len(names)]
         return (*(b"\x08" + wire.varint(id) for id in ids), *(_VALUE_TAGS if 0 in ids else ()))
 
     def decode(self, raw_stats: Iterable[bytes]) -> Stats:

@@ -26,18 +26,6 @@ _FIELDS = {
         "bytes str_value 5",
         "uint64 ref_value 7",
     ],
-    # Protobuf merges the repeats of a single field, so these give one list for many events or stats.
-    "MergedLine": ["MergedEvents events 4"],
-    "MergedEvents": [
-        "repeated int64 metadata_id 1",
-        "repeated bytes stats 4",
-        "repeated int64 num_occurrences 5",
-    ],
-    "MergedStats": [
-        "repeated int64 ids 1",
-        "repeated int64 uint64_values 3",
-        "repeated int64 int64_values 4",
-    ],
     # An entry of either of a plane's maps, event_metadata and stat_metadata.
     "MetadataEntry": ["int64 key 1", "Metadata value 2"],
     "Metadata": ["bytes name 2", "bytes display_name 4", "repeated bytes stats 5"],
@@ -73,7 +61,5 @@ def _message_class(name: str) -> Message:
 
 Line = _message_class("Line")
 Stat = _message_class("Stat")
-MergedLine = _message_class("MergedLine")
-MergedStats = _message_class("MergedStats")
 MetadataEntry = _message_class("MetadataEntry")
 Instruction = _message_class("Instruction")

@@ -88,13 +88,6 @@ class SiteSpans(Spans):
         self.starts.append(start)
         self.durations.append(duration)
 
-    def extend(self, kinds: list[int], starts: list[int], durations: list[int]) -> None:
-        """Add all of them or none. No start may be negative."""
-        check_span(max(starts, default=0), max(durations, default=0))
-        if min(starts, default=0) < 0 or min(durations, default=0) < 0:
-            raise BadEvent
-        super().extend(kinds, starts, durations)
-
     def tick_seconds(self) -> float:
         """The clock's step as the durations show it, between the 1 ns and 1 µs that profilers have."""
         return min(max(math.gcd(*self.durations[:1000]) / PS_PER_SECOND, 1e-9), 1e-6)

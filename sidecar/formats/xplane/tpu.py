@@ -1,26 +1,16 @@
 """XLA ops on a TPU. They nest, and their metadata states what one execution costs."""
 
-from collections import Counter
-from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
 
 from sidecar.formats.xplane import op_types
-from sidecar.formats.xplane.columns import Columns
 from sidecar.formats.xplane.device import Device, Work
-from sidecar.formats.xplane.plane import BadEvent, Plane
+from sidecar.formats.xplane.plane import BadEvent, Plane, Stats, pick
 from sidecar.formats.xplane.sites import MAX_DURATION_PS, Site, Window, check_span
 
 _OP_LINES = (b"XLA Ops", b"Framework Ops", b"Sparse Core Ops")
 _STEP_LINE = b"Steps"
-_MISSING = -1 << 64  # no stat can hold it
-_EVENT_STATS = {
-    "device_offset_ps": _MISSING,
-    "device_duration_ps": _MISSING,
-    "dma_stall_duration_ps": 0,
-    "flops": 0,
-    "bytes_accessed": 0,
-}
+_EVENT_STATS = ("device_offset_ps", "device_duration_ps", "dma_stall_duration_ps", "flops", "bytes_accessed")
 
 
 class _Op(NamedTuple):
@@ -30,9 +20,13 @@ class _Op(NamedTuple):
     bytes: float
     is_custom_call: bool
 
-    def add_work(self, runs: int, flops: int = 0, size: int = 0) -> None:
-        self.work.flops += flops or self.flops * runs
-        self.work.bytes += size or self.bytes * runs
+
+def _device_times(stats: Stats) -> tuple[int, int] | None:
+    """The start and duration by the device's own clock, which is finer."""
+    start = stats.get("device_offset_ps")
+    if isinstance(start, int) and start >= 0 and "device_duration_ps" in stats:
+        return start, int(stats.amount("device_duration_ps"))
+    return None
 
 
 class Tpu(Device):
@@ -40,54 +34,35 @@ class Tpu(Device):
         super().__init__("tpu")
 
     def read_events(self, plane: Plane, window: Window) -> None:
-        columns = Columns(plane, _EVENT_STATS)
+        prefixes = plane.prefixes(*_EVENT_STATS)
         describe = cache(partial(self._describe, plane))
         for line in plane.lines():
             if line.name not in (*_OP_LINES, _STEP_LINE):
                 continue
             line_start, has_ops = self.spans.line_start(line.timestamp_ns), line.name != _STEP_LINE
-            for block in line.blocks:
-                ids, counts, starts, durations, *extras = columns.of(block)
-                is_plain = has_ops and not any(map(any, (counts, *extras)))
-                if is_plain and self._add_all(describe, ids, starts, durations):
-                    continue
-                rows = zip(block.events, ids, counts, starts, durations, *extras, strict=True)
-                for event, id, count, start, duration, stall_ps, flops, size in rows:
-                    if start < 0 or duration == _MISSING:
-                        start, duration = line_start + event.offset_ps, event.duration_ps
-                    try:
-                        if has_ops and (op := describe(id)):
-                            self._add(op, start, duration, count or 1, stall_ps, flops, size)
-                        else:
-                            window.include(start, duration)
-                    except BadEvent:
-                        plane.bad_events += 1
+            for event in line.events():
+                try:
+                    stats = plane.decode(pick(event.stats[:], prefixes))
+                    start, duration = _device_times(stats) or (
+                        line_start + event.offset_ps,
+                        event.duration_ps,
+                    )
+                    if has_ops and (op := describe(event.metadata_id)):
+                        self._add(op, start, duration, event.num_occurrences or 1, stats)
+                    else:
+                        window.include(start, duration)
+                except BadEvent:
+                    plane.bad_events += 1
             self.spans.nest(self.spans.end_batch(), "sibling")
 
-    def _add_all(
-        self, describe: Callable[[int], _Op | None], ids: list[int], starts: list[int], durations: list[int]
-    ) -> bool:
-        """Add a whole block at once if, as is usual, every event is a sound run of an op."""
-        runs = Counter(ids)
-        try:
-            ops = {id: op for id in runs if (op := describe(id))}
-            if len(ops) < len(runs):
-                return False
-            self.spans.extend([ops[id].site_id for id in ids], starts, durations)
-        except BadEvent:
-            return False
-        for id, op in ops.items():
-            op.add_work(runs[id])
-        return True
-
-    def _add(
-        self, op: _Op, start: int, duration: int, count: int, stall_ps: int, flops: int, size: int
-    ) -> None:
-        if not op.is_custom_call:  # only their work differs from run to run
-            flops = size = 0
-        elif min(flops, size) < 0:
-            raise BadEvent
-        if not (0 <= stall_ps <= MAX_DURATION_PS and 0 < count < 1 << 32):
+    def _add(self, op: _Op, start: int, duration: int, count: int, stats: Stats) -> None:
+        own = stats if op.is_custom_call else Stats()  # only their work differs from run to run
+        flops, size = (
+            own.amount("flops") or op.flops * count,
+            own.amount("bytes_accessed") or op.bytes * count,
+        )
+        stall_ps = stats.amount("dma_stall_duration_ps")
+        if stall_ps > MAX_DURATION_PS or not 0 < count < 1 << 32:
             raise BadEvent
         if count == 1:
             self.spans.add(op.site_id, start, duration)
@@ -95,7 +70,8 @@ class Tpu(Device):
             check_span(start, duration)
             op.work.summed_count += count
             op.work.summed_ps += duration
-        op.add_work(count, flops, size)
+        op.work.flops += flops
+        op.work.bytes += size
         op.work.stall_ps += stall_ps
 
     def _describe(self, plane: Plane, metadata_id: int) -> _Op | None:
