@@ -50,7 +50,8 @@ mutants: .venv/.tested
 	$(BIN)/python -m benchmarks.mutants
 
 soak: .venv/.tested $(RUNTIMES_PYTHON)
-	$(BIN)/python -m benchmarks.soak
+	$(BIN)/python -m benchmarks.soak plain
+	$(BIN)/python -m benchmarks.soak relayed
 	$(BIN)/python -m benchmarks.endurance
 
 generate: .venv/.tested

@@ -1,17 +1,24 @@
-"""Ten minutes at 70,000 lines a second, with rotation, reclaiming, scrapes and `kill -9`."""
+"""Ten minutes at 70,000 lines a second, with reclaiming, scrapes and `kill -9`.
+
+The lines go to a plain file that is rotated, or through the relay from a model under the probe.
+"""
 
 import argparse
+import hashlib
+import json
 import multiprocessing
 import random
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
 from itertools import islice
 from pathlib import Path
 
-from benchmarks import workloads
-from tests.support import Daemon
+from benchmarks import processes, workloads
+from tests.e2e.runtimes import PYTHON
+from tests.support import OPWATCH, Daemon
 
 LINES_PER_WRITE = 700
 WRITES_PER_SECOND = 100
@@ -51,23 +58,23 @@ def allocated_mb(folder):
     return total / 1e6
 
 
-def soak(folder, seconds, kills):
-    """All kills fall in the first half, so that the second shows one process's memory over time."""
-    (logs := folder / "logs").mkdir()
-    totals, rng = multiprocessing.Array("d", 2), random.Random(2)
+def soak(folder, path, is_writing, seconds, kills):
+    """The last scrape, and the checks on the daemon.
+
+    All kills fall in the first half, so that the second shows one process's memory over time.
+    """
+    rng = random.Random(2)
     kill_times = sorted(rng.uniform(2, seconds / 2) for _ in range(kills))
-    daemon = Daemon(folder, logs / "v.log", "--reclaim")
-    writer = multiprocessing.Process(target=write, args=(logs / "v.log", seconds, totals), daemon=True)
-    writer.start()
+    daemon = Daemon(folder, path, "--reclaim")
     started, disk, descriptors, rss, counters, falls = time.monotonic(), 0, 0, [], {}, 0
     try:
-        while writer.is_alive():
+        while is_writing():
             time.sleep(0.1)
-            now, disk = time.monotonic() - started, max(disk, allocated_mb(logs))
+            now, disk = time.monotonic() - started, max(disk, allocated_mb(folder / "logs"))
             if kill_times and now >= kill_times[0]:
                 del kill_times[0]
                 daemon.kill()
-                daemon = Daemon(folder, logs / "v.log", "--reclaim")
+                daemon = Daemon(folder, path, "--reclaim")
             elif rng.random() > 0.02:
                 continue
             scrape = daemon.scrape()
@@ -76,14 +83,12 @@ def soak(folder, seconds, kills):
             counters, descriptors = latest, max(descriptors, scrape.sum("process_open_fds"))
             if now > 0.6 * seconds:
                 rss.append(scrape.sum("process_resident_memory_bytes") / 1e6)
-        time.sleep(1)
+        time.sleep(2)
         final = daemon.scrape()
     finally:
         daemon.kill()
     first, last = statistics.median(rss[:5]), statistics.median(rss[-5:])
-    return {
-        f"{final.count:,.0f} executions counted of {totals[0]:,.0f} written": final.count == totals[0],
-        f"{final.seconds:.6f} s counted of {totals[1]:.6f} s": abs(final.seconds / totals[1] - 1) < 1e-9,
+    return final, {
         f"{falls} counters fell over {kills - len(kill_times)} kills": not falls and not kill_times,
         f"at most {disk:.0f} MB allocated": disk < 100,
         f"at most {descriptors:.0f} descriptors": descriptors < 40,
@@ -91,13 +96,70 @@ def soak(folder, seconds, kills):
     }
 
 
+def totals_agree(scrape, lines, seconds):
+    count, counted = (
+        scrape.sum(f"inference_op_{name}_total", runtime="onednn") for name in ("executions", "self_seconds")
+    )
+    return {
+        f"{count:,.0f} executions counted of {lines:,.0f} written": count == lines,
+        f"{counted:.6f} s counted of {seconds:.6f} s": abs(counted / seconds - 1) < 1e-9,
+    }
+
+
+def plain(folder, seconds, kills):
+    log, totals = folder / "logs/v.log", multiprocessing.Array("d", 2)
+    writer = multiprocessing.Process(target=write, args=(log, seconds, totals), daemon=True)
+    writer.start()
+    final, checks = soak(folder, log, writer.is_alive, seconds, kills)
+    return totals_agree(final, *totals) | checks
+
+
+def relayed(folder, seconds, kills):
+    lines = workloads.write(folder / "lines", workloads.real, 100 * LINES_PER_WRITE)
+    model = [
+        PYTHON,
+        Path(__file__).with_name("soaked_model.py"),
+        lines,
+        LINES_PER_WRITE * WRITES_PER_SECOND,
+        seconds,
+    ]
+    command = [*OPWATCH, "run", "--probe", "--relay", "--record", folder / "logs", "--", *map(str, model)]
+    sizes = []
+
+    def is_writing():
+        if relay.poll() is None:
+            sizes.append(processes.peak_rss_mb(relay.pid))
+        return relay.returncode is None
+
+    with (
+        (folder / "stdout").open("wb") as stdout,
+        subprocess.Popen(command, stdout=stdout, stderr=subprocess.PIPE) as relay,
+    ):
+        final, checks = soak(folder, folder / "logs", is_writing, seconds, kills)
+        done = json.loads(relay.stderr.readlines()[-1])
+    calls, first, last = final.sum("inference_runs_total"), sizes[len(sizes) // 2], sizes[-2]
+    log = hashlib.sha256((folder / "stdout").read_bytes()).hexdigest()
+    return (
+        totals_agree(final, done["lines"], done["seconds"])
+        | checks
+        | {
+            f"{calls:,.0f} model calls counted of {done['calls']:,}": calls == done["calls"],
+            "the model's own log is whole": log == done["log"],
+            f"the relay's peak RSS from {first:.1f} to {last:.1f} MB": last < first + 1,
+        }
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("way", choices=["plain", "relayed"])
     parser.add_argument("--seconds", type=int, default=600)
     parser.add_argument("--kills", type=int, default=25)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        results = soak(Path(folder), arguments.seconds, arguments.kills)
+        Path(folder, "logs").mkdir()
+        way = plain if arguments.way == "plain" else relayed
+        results = way(Path(folder), arguments.seconds, arguments.kills)
     for text, passed in results.items():
         print("ok    " if passed else "FAILED", text)
     return not all(results.values())

@@ -64,6 +64,7 @@ class Watch:
         self._trial_at = self._recent_at = self._judged_at = self._gap_seconds = 0.0
         self._earlier: Verdict | None = None  # on the recent window, before the trial joined it
         self._lines = 0
+        self._is_faster = False  # than the baseline, in the latest trial
         self._last_seen: dict[tuple[str, str], tuple[Finding, float]] = {
             (finding.op, finding.cause): (finding, saved.input_at) for finding in saved.findings
         }
@@ -186,12 +187,18 @@ class Watch:
         turned = self._earlier is not None and _causes(verdict) != _causes(self._earlier)
         is_clear = step >= math.log(max(CLEAR_RATIO, verdict.detectable_ratio or 1))
         is_unsure = not verdict.findings and _ratio(verdict, with_stalls) >= POLICY.whole_ratio
+        was_faster, self._is_faster = self._is_faster, verdict.is_faster
+        if verdict.is_faster and not was_faster:
+            # This trial also holds the end of the slow time, which a lower baseline must not learn.
+            self._trial = Profile()
+            return None
         in_doubt = verdict.is_faster or is_unsure or (turned and not is_clear)
         if in_doubt and not confirmed:
             return None
         self._trial = Profile()
         if self._pinned is None and self._improve_baseline(expectations, trial, verdict):
             self._start_window(trial, now)
+            self._is_faster = False
             return None
         # A finding does not end because a short trial is too unsteady to show it.
         changed = is_clear or (turned and not (is_unsure and self.findings) and step >= SMALL_STEP)

@@ -110,6 +110,13 @@ def test_a_baseline_learned_under_contention_comes_down(harness):
     assert feed(harness, at_speed(2))["findings"][0]["ratio"] == pytest.approx(2, rel=0.03)
 
 
+def test_the_end_of_contention_is_not_learned_together_with_it(harness):
+    feed(harness, at_speed(2, 600))
+    for data in (at_speed(2, 25) + at_speed(1, 65), *[at_speed(1, 70)] * 9):
+        found = feed(harness, data, seconds=1)
+    assert found["ratio"] == pytest.approx(1, abs=0.02)
+
+
 def test_a_brief_fast_spell_does_not_lower_the_baseline(harness):
     for data in (usual(), at_speed(0.7, 80), at_speed(1, 600)):
         found = feed(harness, data)
@@ -226,10 +233,10 @@ def test_shapes_that_never_repeat_do_not_blind_the_window(harness):
 
 
 def test_a_small_slowdown_is_not_drowned_in_the_healthy_minutes_before_it(harness):
-    for _ in range(4):
-        feed(harness, usual() * 4)
-    for _ in range(4):
-        found = feed(harness, (at_speed(1, 40) + line(20, shape="16x256:256x256") * 2) * 4, seconds=30)
+    feed(harness, usual())
+    feed(harness, usual() * 30)
+    for _ in range(3):  # five stalls are too few for any one trial to be sure
+        found = feed(harness, (at_speed(1, 100) + line(120, shape="16x256:256x256")) * 5, seconds=30)
     assert [finding["cause"] for finding in found["findings"]] == ["stalls"]
 
 
