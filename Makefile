@@ -8,7 +8,7 @@ export OLDEST_PYTHON ?= $(wildcard $(TOOLS)/python39/bin/python)
 export NODE_MODULES ?= $(TOOLS)/node_modules
 export PROMETHEUS_WITH_KUBERNETES ?= $(TOOLS)/prometheus/bin/prometheus
 
-.PHONY: demo test lint tools test-e2e test-cluster bench bench-all bench-probe verdicts mutants soak generate
+.PHONY: demo test lint tools test-e2e test-cluster bench bench-all bench-probe verdicts mutants fuzz soak generate
 
 # These three need only Python and make.
 
@@ -48,6 +48,9 @@ verdicts: .venv/.tested $(TOOLS)/.pretrained
 
 mutants: .venv/.tested
 	$(BIN)/python -m benchmarks.mutants
+
+fuzz: .venv/.tested
+	$(BIN)/python -m benchmarks.fuzz
 
 soak: .venv/.tested $(RUNTIMES_PYTHON)
 	$(BIN)/python -m benchmarks.soak plain

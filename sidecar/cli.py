@@ -48,7 +48,20 @@ def _write(output: str, text: str) -> None:
 
 
 _output = click.option("-o", "--output", default="-", metavar="FILE", help="Write here, not to stdout.")
-_listen = click.option("--listen", metavar="HOST:PORT", help="Default 127.0.0.1:9810.")
+_listen = click.option(
+    "--listen", metavar="HOST:PORT", help="Where to serve the page and /metrics. Default 127.0.0.1:9810."
+)
+_label = click.option(
+    "--label",
+    "labels",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Add a label to every series. May be repeated.",
+)
+_baseline = click.option(
+    "--baseline", metavar="FILE", help="Judge against this file from `opwatch baseline`, and learn nothing."
+)
+_FORMAT_HELP = "Default table. html is a page that needs no server."
 _positive = Number(0, 1e30, min_open=True)
 _fraction = Number(0, 1)
 
@@ -56,29 +69,60 @@ _fraction = Number(0, 1)
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="opwatch")
 def main() -> None:
-    """Per-op inference timings for Prometheus: which op got slower, in which shape, and since when."""
+    """Tells you when a model gets slower, in which layer, and why.
+
+    Start with `opwatch run -- python serve.py`, or with `opwatch demo` if you have no model at hand.
+    """
     tuning.for_bulk_reading()
 
 
 @main.command()
 @click.argument("paths", nargs=-1)
-@click.option("--config", metavar="FILE", help="TOML settings; see config.example.toml.")
+@click.option("--config", metavar="FILE", help="A TOML file of settings. config.example.toml explains them.")
 @_listen
-@click.option("--label", "labels", multiple=True, metavar="NAME=VALUE", help="A label for every series.")
-@click.option("--state-dir", metavar="DIR", help="Default: a folder under ~/.local/state/opwatch.")
-@click.option("--state/--no-state", default=None, help="Keep totals across restarts. On by default.")
-@click.option("--baseline", metavar="FILE", help="Judge against this file, not against learned times.")
-@click.option("--reclaim/--no-reclaim", default=None, help="Free input once it is counted. Destroys it.")
-@click.option("--passthrough/--no-passthrough", default=None, help="Copy other lines to stdout.")
-@click.option("--process-pattern", metavar="REGEX", help="Export the memory of matching processes.")
+@_label
+@click.option(
+    "--state-dir",
+    metavar="DIR",
+    help="Where totals and baselines are saved. Default: under ~/.local/state/opwatch.",
+)
+@click.option(
+    "--state/--no-state", default=None, help="Keep totals and baselines across restarts. On by default."
+)
+@_baseline
+@click.option(
+    "--reclaim/--no-reclaim",
+    default=None,
+    help="Free disk space by destroying input once it is counted. Off by default.",
+)
+@click.option(
+    "--passthrough/--no-passthrough",
+    default=None,
+    help="Print the lines of a log that are not timings. Off by default.",
+)
+@click.option(
+    "--process-pattern", metavar="REGEX", help="Export the memory of processes whose command line matches."
+)
 @click.option("--tls-cert", metavar="FILE", help="Serve HTTPS with this certificate chain.")
-@click.option("--tls-key", metavar="FILE", help="Its private key.")
+@click.option("--tls-key", metavar="FILE", help="The private key of --tls-cert.")
 @click.option("--tls-client-ca", metavar="FILE", help="Require client certificates from this CA.")
-@click.option("--last-scrape-seconds", metavar="N", help="Wait on SIGTERM for a last scrape. Default 15.")
-@click.option("--log-level", type=_choice("debug", "info", "warning", "error"))
-@click.option("--log-format", type=_choice("auto", "json", "console"))
+@click.option(
+    "--last-scrape-seconds",
+    metavar="N",
+    help="After SIGTERM, wait this long for Prometheus to scrape once more. Default 15.",
+)
+@click.option(
+    "--log-level",
+    type=_choice("debug", "info", "warning", "error"),
+    help="For our own log, on stderr. Default info.",
+)
+@click.option(
+    "--log-format",
+    type=_choice("auto", "json", "console"),
+    help="Default auto: console on a terminal, and JSON elsewhere.",
+)
 def serve(config: str | None, paths: tuple[str, ...], labels: tuple[str, ...], **flags: Any) -> None:
-    """Tail PATHS and serve /metrics.
+    """Follow logs and profiles, and serve metrics.
 
     A path is a file, folder or glob, and need not exist yet. Flags win over OPWATCH_* variables,
     which win over the configuration file.
@@ -101,8 +145,8 @@ def serve(config: str | None, paths: tuple[str, ...], labels: tuple[str, ...], *
     "--record", metavar="DIR", help="Start no daemon. Keep the timings here, for report and compare."
 )
 @_listen
-@click.option("--label", "labels", multiple=True, metavar="NAME=VALUE", help="A label for every series.")
-@click.option("--baseline", metavar="FILE", help="Judge against this file, not against learned times.")
+@_label
+@_baseline
 @click.option(
     "--max-bytes",
     type=click.IntRange(1 << 20),
@@ -115,7 +159,10 @@ def serve(config: str | None, paths: tuple[str, ...], labels: tuple[str, ...], *
     help="Watch Python's models from inside. Default: if COMMAND is Python.",
 )
 @click.option(
-    "--relay/--no-relay", default=None, help="Take timing lines out of stdout. Default: if it may have any."
+    "--relay/--no-relay",
+    default=None,
+    help="Take timing lines out of stdout. Default: if a verbose variable is set, or if "
+    "COMMAND is not Python and prints to no terminal.",
 )
 @click.option("--sample-gpu", is_flag=True, help="Also sample the ops of models on a GPU. Not tested on one.")
 def run(
@@ -126,7 +173,9 @@ def run(
     baseline: str | None,
     **options: Any,
 ) -> None:
-    """Run COMMAND and watch its ops: opwatch run -- python serve.py
+    """Run a model's command, and watch its ops.
+
+    For example: opwatch run -- python serve.py
 
     In Python, each call of a PyTorch, ONNX Runtime or OpenVINO model is timed, and a few are profiled.
     With ONEDNN_VERBOSE or MKL_VERBOSE set, their lines are taken out of stdout and counted. The command's
@@ -144,7 +193,9 @@ def run(
 @main.command("check-config")
 @click.argument("file")
 def check_config(file: str) -> None:
-    """Validate a configuration file. Any OPWATCH_* variables apply too."""
+    """Check a configuration file, and show what it reads.
+
+    Any OPWATCH_* variables apply too."""
     from sidecar import config
 
     loaded = config.load(file, os.environ, {})
@@ -155,16 +206,27 @@ def check_config(file: str) -> None:
 
 @main.command()
 @click.argument("paths", nargs=-1, required=True)
-@click.option("--format", type=_choice("table", "json", "csv", "html"), default="table")
+@click.option("--format", type=_choice("table", "json", "csv", "html"), default="table", help=_FORMAT_HELP)
 @click.option(
     "--by",
     type=_choice("op", "impl", "kernel", "layer", "block"),
     default="op",
-    help="What a row stands for. A block is a layer with its repetitions, as in layer.*.ffn.",
+    help="What a row stands for. Default op. A kernel is an op in one shape, and a "
+    "block is a layer with its repetitions, as in layer.*.ffn.",
 )
 @click.option("--top", type=click.IntRange(0), default=0, metavar="N", help="Only the N costliest rows.")
-@click.option("--peak-gflops", type=_positive, metavar="N", help="The device's peak GFLOP/s, for 'bound by'.")
-@click.option("--peak-gbps", type=_positive, metavar="N", help="Its peak memory bandwidth in GB/s.")
+@click.option(
+    "--peak-gflops",
+    type=_positive,
+    metavar="N",
+    help="The device's peak GFLOP/s, to tell if arithmetic or memory limits each row.",
+)
+@click.option(
+    "--peak-gbps",
+    type=_positive,
+    metavar="N",
+    help="Its peak memory bandwidth in GB/s. Goes with --peak-gflops.",
+)
 @_output
 def report(
     paths: tuple[str, ...],
@@ -175,7 +237,10 @@ def report(
     peak_gbps: float | None,
     output: str,
 ) -> None:
-    """Rank the ops of finished files. A path may be gzipped, a folder, or - for stdin."""
+    """Show where the time went in a recording.
+
+    A path is a folder from `opwatch run --record`, a log or a profile, which may be gzipped, or - for stdin.
+    """
     from sidecar.analysis.ranking import Peaks
     from sidecar.commands.report import render
 
@@ -189,7 +254,10 @@ def report(
 @click.argument("paths", nargs=-1, required=True)
 @_output
 def baseline(paths: tuple[str, ...], output: str) -> None:
-    """Write what each kernel normally takes. For `serve --baseline` and `compare`."""
+    """Save the times of a healthy recording.
+
+    Later runs are judged against the file by `compare`, and by the --baseline of `run` and `serve`.
+    """
     from sidecar.commands.compare import write_baseline
 
     _spare_inputs(output, *paths)
@@ -199,21 +267,42 @@ def baseline(paths: tuple[str, ...], output: str) -> None:
 @main.command()
 @click.argument("old")
 @click.argument("new")
-@click.option("--format", type=_choice("table", "json", "markdown", "html"), default="table")
+@click.option(
+    "--format", type=_choice("table", "json", "markdown", "html"), default="table", help=_FORMAT_HELP
+)
 @click.option(
     "--same-work", is_flag=True, help="Both sides did the same job, so more calls are a regression too."
 )
 @click.option(
     "--threshold",
     type=Number(1, 1e6),
+    metavar="RATIO",
     help="The ratio that counts as slower. Default 1.08 for the whole model, and 1.25 for one op.",
 )
-@click.option("--min-share", type=_fraction, help="Ignore a loss below this share of the time. Default 0.03.")
-@click.option("--min-loss", type=_fraction, help="The same, for an op with no visible cause. Default 0.1.")
 @click.option(
-    "--min-overlap", type=_fraction, help="The share of NEW's time that must be judged. Default 0.5."
+    "--min-share",
+    type=_fraction,
+    metavar="SHARE",
+    help="Ignore an op that loses less than this share of the whole time. Default 0.03.",
 )
-@click.option("--sigmas", type=Number(0, 100), help="Standard errors that a loss must exceed. Default 3.")
+@click.option(
+    "--min-loss",
+    type=_fraction,
+    metavar="SHARE",
+    help="Like --min-share, for an op whose slowdown has no visible cause. Default 0.1.",
+)
+@click.option(
+    "--min-overlap",
+    type=_fraction,
+    metavar="SHARE",
+    help="Give no verdict unless OLD has like shapes for this share of NEW's time. Default 0.5.",
+)
+@click.option(
+    "--sigmas",
+    type=Number(0, 100),
+    metavar="N",
+    help="How many standard errors a loss must exceed to be more than noise. Default 3.",
+)
 @_output
 def compare(old: str, new: str, format: str, output: str, threshold: float | None, **options: Any) -> None:
     """Say what got slower, and why. Each side is a recording or a baseline file.
@@ -242,7 +331,7 @@ def compare(old: str, new: str, format: str, output: str, threshold: float | Non
 @click.option(
     "-o", "--output", metavar="FILE", help="A Chrome trace for Perfetto; gzipped if it ends in .gz."
 )
-@click.option("--otlp", metavar="URL", help="Publish the spans to this OTLP/HTTP receiver.")
+@click.option("--otlp", metavar="URL", help="Send the spans to this OpenTelemetry receiver, over OTLP/HTTP.")
 def timeline(path: str, output: str | None, otlp: str | None) -> None:
     """Turn a oneDNN or MKL log into a trace. Each execution becomes a span."""
     from sidecar.commands.timeline import run

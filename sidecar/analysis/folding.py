@@ -9,7 +9,7 @@ from collections import defaultdict
 from functools import reduce
 from operator import add, itemgetter
 
-from sidecar.analysis.expectations import Expectations, Expected
+from sidecar.analysis.expectations import Expectations
 from sidecar.model.records import Kernel
 from sidecar.store.profiles import Due, Profile, Times
 
@@ -28,10 +28,7 @@ def fold(window: Profile, expectations: Expectations) -> None:
     layers = set(heapq.nlargest(MAX_LAYERS, by_layer, key=by_layer.__getitem__))
     groups = defaultdict(list)
     for _, kernel in costs[: -MAX_KERNELS // 2]:
-        due = window.due.pop(kernel, None)
-        if due is None and (expected := expectations.of(kernel)):
-            due = _due(kernel, window.times[kernel].count, expected)
-        if due:
+        if due := window.due.pop(kernel, None) or _due(kernel, window.times[kernel].count, expectations):
             layer = kernel.layer if kernel.layer in layers else ""
             has_changed = bool(due.other_type) or kernel.impl not in due.impls
             key = kernel.runtime, kernel.device, kernel.op, kernel.impl, has_changed, layer
@@ -43,6 +40,8 @@ def fold(window: Profile, expectations: Expectations) -> None:
         window.add_due(folded, reduce(add, map(itemgetter(1), members)))
 
 
-def _due(kernel: Kernel, count: int, expected: Expected) -> Due:
+def _due(kernel: Kernel, count: int, expectations: Expectations) -> Due | None:
+    if (expected := expectations.of(kernel)) is None:
+        return None
     sums = count * expected.mean, count * expected.margin, count * kernel.tensor_bytes
     return Due(1, *sums, Times.alike(count, expected.typical), expected.impls, expected.other_type)

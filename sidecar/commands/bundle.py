@@ -44,6 +44,9 @@ def build(folder: Path, busybox: Path) -> None:
         listing = subprocess.run(["ldd", program], check=True, stdout=subprocess.PIPE, text=True).stdout
         for name, path in re.findall(r"^\s*(?:(\S+) => )?(/\S+) \(", listing, re.MULTILINE):
             shutil.copy(path, libraries / (name or "ld.so"))
+    # The loader would bring what the model's image preloads, such as tcmalloc, into our process.
+    loader = libraries / "ld.so"
+    loader.write_bytes(loader.read_bytes().replace(b"/etc/ld.so.preload", b"/dev/null/.preload"))
     for module in Path(sidecar.probe.__file__).parent.glob("*.py"):  # the model's own Python loads these
         shutil.copy(module, folder / "modules/sidecar/probe")
     shutil.copy(interpreter, folder / "relay")

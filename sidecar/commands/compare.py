@@ -35,7 +35,7 @@ def write_baseline(paths: Sequence[str]) -> str:
         raise UserError("no execution has a known shape or node, so there is nothing to compare others with")
     content, left_out = baseline_file.encode(profile)
     if left_out:
-        finished.warn(f"left out the {left_out} cheapest kernels, so that the file fits a ConfigMap")
+        finished.warn(f"left out {left_out} rare or cheap kernels, so that the file fits a ConfigMap")
     return content.decode()
 
 

@@ -138,7 +138,7 @@ def read_profile(file: BinaryIO, settled: bool) -> Iterator[Entry | Fingerprint]
         if element.name and 0 <= element.milliseconds <= MAX_MILLISECONDS
     ]
     if not first.count:
-        raise ProfileError("it counts no iterations")
+        raise ProfileError("its count of iterations is 0, so trtexec ran nothing")
     run = _run(layers, first.count, Detail.EXPORTED, 0)
     if len(layers) < len(elements):
         yield Rejected("bad_time", len(elements) - len(layers))

@@ -207,7 +207,7 @@ class FileSet:
 
     def _log_dangling(self, links: set[str]) -> None:
         for link in links - self._dangling:
-            log.warning("link points to nothing yet", path=link)
+            log.warning("symbolic link points to nothing yet; it is read once its target exists", path=link)
         self._dangling = links
 
     def _adopt(

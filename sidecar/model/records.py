@@ -28,6 +28,18 @@ Reason = Literal[
     "too_large",
     "torn_line",
 ]
+REASON_WORDS: dict[str, str] = {
+    "bad_event": "events or rows with invalid fields",
+    "bad_profile": "damaged profiles or reports",
+    "bad_time": "lines without a valid time",
+    "cut_off": "profiles or reports that end early",
+    "internal_error": "blocks or files that met a fault in opwatch",
+    "invalid_utf8": "timing lines that are not UTF-8",
+    "line_too_long": "lines that are too long",
+    "tangled_report": "reports that were mixed with others",
+    "too_large": "profiles or reports past a limit",
+    "torn_line": "timing lines that are cut or mixed with others",
+}
 # How the process that reads a profile says why it refused it.
 REFUSAL_EXIT_CODES: dict[Reason, int] = {"cut_off": 3, "too_large": 4, "bad_profile": 5}
 

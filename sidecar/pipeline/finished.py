@@ -23,7 +23,7 @@ from sidecar.formats.whole_file import open_profile
 from sidecar.inputs import discovery, tail
 from sidecar.inputs.envelopes import MAX_LINE_BYTES
 from sidecar.inputs.tracked import TextState, TrackedFile
-from sidecar.model.records import Entry, clean
+from sidecar.model.records import REASON_WORDS, Entry, clean
 from sidecar.pipeline.reading import Reading
 from sidecar.store.totals import Limits, Store
 
@@ -181,7 +181,7 @@ def _without_holes(data: bytes, file: io.BufferedReader | None) -> tuple[bytes, 
 def _warn_of_losses(store: Store) -> None:
     for (name, *labels), count in store.figures.items():
         if name == "opwatch_rejected" and count:
-            warn(f"skipped {count:.0f} as {labels[1]}")
+            warn(f"skipped {count:.0f} as {labels[1]}: {REASON_WORDS[labels[1]]}")
         elif name == "opwatch_timings_dropped":
             warn(f"{count:,.0f} timings are missing: there was no room for them, or Ray left them out")
 

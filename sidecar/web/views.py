@@ -10,7 +10,7 @@ from sidecar.analysis.expectations import Expectations, kernel_id
 from sidecar.analysis.matching import match
 from sidecar.analysis.verdicts import Cause
 from sidecar.model.catalog import CATALOG
-from sidecar.model.records import Kernel
+from sidecar.model.records import REASON_WORDS, Kernel
 from sidecar.model.runtimes import CALLS
 from sidecar.pipeline.rounds import Rounds
 from sidecar.store.history import Place, Spent
@@ -115,7 +115,9 @@ def facts_of(store: Store, source: str) -> dict[str, Any]:
         f"{count:,.0f} {text}" for name, text in _PROBLEMS.items() if (count := figures.get((name, source)))
     ]
     problems += [
-        f"{n:,.0f} skipped as {key[2]}" for key, n in figures.items() if key[0] == "opwatch_rejected" and n
+        f"skipped {REASON_WORDS[key[2]]}: {n:,.0f}"
+        for key, n in figures.items()
+        if key[0] == "opwatch_rejected" and n
     ]
     memory = []
     for key, size in figures.items():

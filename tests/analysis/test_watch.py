@@ -111,10 +111,11 @@ def test_a_baseline_learned_under_contention_comes_down(harness):
 
 
 def test_the_end_of_contention_is_not_learned_together_with_it(harness):
-    feed(harness, at_speed(2, 600))
-    for data in (at_speed(2, 25) + at_speed(1, 65), *[at_speed(1, 70)] * 9):
+    for requests in (650, 300):
+        feed(harness, at_speed(2, requests))
+    for data in (at_speed(2, 60) + at_speed(1, 100), *[at_speed(1, 70)] * 9):
         found = feed(harness, data, seconds=1)
-    assert found["ratio"] == pytest.approx(1, abs=0.02)
+    assert found["ratio"] == pytest.approx(1, abs=0.01)
 
 
 def test_a_brief_fast_spell_does_not_lower_the_baseline(harness):

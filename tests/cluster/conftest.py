@@ -24,10 +24,11 @@ KERNEL_SETTINGS = {
 
 
 def bare_model(context):
-    """No shell, no Python, not even a C library."""
+    """No shell, no Python, not even a C library. Its list of libraries to preload is not for the relay."""
     context.mkdir()
     sh("gcc", "-static", "-o", context / "model", Path(__file__).with_name("model.c"))
-    (context / "Dockerfile").write_text("FROM scratch\nCOPY model /\n")
+    (context / "ld.so.preload").write_text("/model\n")
+    (context / "Dockerfile").write_text("FROM scratch\nCOPY model /\nCOPY ld.so.preload /etc/\n")
     return context
 
 
