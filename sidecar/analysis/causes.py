@@ -16,6 +16,7 @@ MAIN_SHARE = 0.5  # a cause must account for this much of the loss
 STEADY_SHARE = 0.4  # stalls leave the typical execution less than this share of the slowdown
 SHORT_SHARE = 0.25  # the shortest kernels with this share of the time are the likeliest to escape a stall
 MORE_LOAD = 2
+MORE_REPEATS = 1.5
 
 _FACTS = {"isa": "instruction set", "version": "library version", "threads": "threads"}
 
@@ -57,6 +58,9 @@ def visible_change(row: Row) -> tuple[Cause, str] | None:
     assert row.expected  # a row that is judged without one is new work
     if row.expected.other_type:
         return "new_work", f"Another data type: {row.expected.other_type}"
+    if (kernel := row.kernel).repeats >= MORE_REPEATS * row.expected.repeats:
+        counts = f"{row.expected.repeats} -> {kernel.repeats}"
+        return "new_work", f"The layer {kernel.layer} runs {kernel.op} more often in a call: {counts}"
     if row.runs_differently:
         was, now = sorted(set(row.expected.impls)), row.kernel.impl
         fell_back = runtimes.is_reference(now) and not any(map(runtimes.is_reference, was))

@@ -49,12 +49,14 @@ class Expected(Struct, gc=False):
     impls: tuple[str, ...]
     count: int = 0  # executions of this very kernel in the reference
     other_type: str = ""  # the change, where the reference has it only in another data type
+    repeats: int = 1  # the most times that a sampled call ran it
 
 
 class _Known(Struct, gc=False):
     kernel: Kernel
     times: Times
     impls: tuple[str, ...]
+    repeats: int
     expected: Expected | None = None  # made when first needed
 
 
@@ -119,9 +121,12 @@ class Expectations:
             self._op_impls[kernel.runtime, kernel.device, kernel.op].add(kernel.impl)
             if kernel.name and times.count:
                 times = times.without_slowest() if kernel in self.stalled else times
-                known = self._known.setdefault(kernel_id(kernel), _Known(kernel, times, (kernel.impl,)))
+                known = self._known.setdefault(
+                    kernel_id(kernel), _Known(kernel, times, (kernel.impl,), kernel.repeats)
+                )
                 if known.kernel is not kernel:
                     known.times, known.impls = known.times + times, (*known.impls, kernel.impl)
+                    known.repeats = max(known.repeats, kernel.repeats)
 
     def of(self, kernel: Kernel) -> Expected | None:
         if kernel not in self._answers:
@@ -163,7 +168,9 @@ def _as_seen(known: _Known) -> Expected:
         mean = max(times.mean, tick / 2)
         margin = tick if mean < SHORT_TICKS * tick else 0
         error = math.sqrt(times.variance / times.count)
-        known.expected = Expected(mean, max(times.typical, tick / 2), error, margin, known.impls, times.count)
+        known.expected = Expected(
+            mean, max(times.typical, tick / 2), error, margin, known.impls, times.count, repeats=known.repeats
+        )
     return known.expected
 
 
@@ -189,7 +196,7 @@ def _from_neighbours(
     doublings = max(abs(gap), nearest / 2) / math.log(2)
     doubt = MARGIN_PER_DOUBLING * doublings + 0.5 * math.expm1(max(0, -gap) * power)
     margin = BASE_MARGIN * mean + doubt * for_work * kind.mean_over_typical
-    return Expected(mean, typical, 0, margin + kernel.tick_seconds, impls)
+    return Expected(mean, typical, 0, margin + kernel.tick_seconds, impls, repeats=near[0].repeats)
 
 
 def _power_of_work(steps: list[float], times: list[float]) -> float:

@@ -7,7 +7,7 @@ from sidecar.analysis import causes, findings, sampling
 from sidecar.analysis.expectations import Expectations, kernel_id
 from sidecar.analysis.matching import Row, Tally, view_of
 from sidecar.analysis.scenes import INVISIBLE, Scene, by_op, grouped, scenes_of
-from sidecar.analysis.verdicts import Change, Finding, Policy, Side, Verdict
+from sidecar.analysis.verdicts import Cause, Change, Finding, Policy, Side, Verdict
 from sidecar.model import runtimes
 from sidecar.store.profiles import Profile
 
@@ -68,7 +68,9 @@ def _judge_scene(scene: Scene, expectations: Expectations) -> Verdict:
     )
     if steady.lost >= least_loss and scene.explain(scene.judged)[0] == "stalls":
         least_loss = max(least_loss, min(HICCUP_SECONDS, (policy.part_ratio - 1) * steady.expected))
-    verdict.findings += findings.slower_parts(scene, whole_is_slower=steady.lost >= least_loss > 0)
+    slower = findings.slower_parts(scene, whole_is_slower=steady.lost >= least_loss > 0)
+    verdict.findings += slower
+    _mark_slower_ops(verdict.ops, slower, policy)
     verdict.detectable_ratio = 1 + least_loss / (steady.expected or 1)
     verdict.is_faster = -steady.lost > max(doubt, (1 - 1 / FASTER_RATIO) * steady.expected)
     if verdict.lost_sight:
@@ -123,6 +125,21 @@ def _measure(scene: Scene, expectations: Expectations) -> Verdict:
     return verdict
 
 
+def _mark_slower_ops(ops: Sequence[Change], slower: Sequence[Finding], policy: Policy) -> None:
+    """So that the table agrees with the findings, also where an op as a whole is only a little slower."""
+    named = {finding.op: finding for finding in slower}
+    for op in ops:
+        shares_the_loss = (
+            op.share >= policy.min_share and op.seconds >= policy.whole_ratio * op.expected_seconds
+        )
+        if finding := named.get(op.op) or (named.get("") if shares_the_loss and not op.causes else None):
+            op.verdict, op.causes = "slower", [_in_brief(finding.cause, finding.evidence)]
+
+
+def _in_brief(cause: Cause, evidence: str) -> str:
+    return cause if cause in INVISIBLE else evidence.removesuffix(".").partition(". ")[0]
+
+
 def _has_lost_sight(scene: Scene) -> bool:
     present = {(row.kernel.runtime, row.kernel.op) for row in scene.rows}
     gone = sum(
@@ -151,7 +168,7 @@ def _change(scene: Scene, rows: Sequence[Row]) -> Change:
     if tally.lasting_ratio >= policy.part_ratio:
         change.verdict = "slower" if scene.is_slower(rows) else "unsure"
         cause, evidence = scene.explain(rows)
-        change.causes = [cause if cause in INVISIBLE else evidence.partition(". ")[0]]
+        change.causes = [_in_brief(cause, evidence)]
         if cause in INVISIBLE and all(row.may_be_paging for row in rows):
             change.causes = ["perhaps page faults on fresh memory"]
     elif tally.ratio <= 1 / policy.part_ratio:

@@ -107,6 +107,7 @@ class Kernel(Struct, frozen=True, gc=False, array_like=True, cache_hash=True):
     # In place of `memory`, where the tensors are the footprint: how many of their bytes are weights.
     weight_bytes: float | None = None
     layer: str = ""  # where in the model it ran: a node's name or a module's path
+    repeats: int = 1  # in a profile of sampled calls: how many executions of one call each time is the sum of
 
     @property
     def name(self) -> str:

@@ -38,6 +38,7 @@ class _Entry(Struct, omit_defaults=True, kw_only=True):
     flops: Amount = 0
     tensor_bytes: Amount = 0
     tick_seconds: Annotated[float, Meta(ge=1e-15, le=1e3)] = 1e-6
+    repeats: Annotated[int, Meta(ge=1, le=1 << 62)] = 1
 
 
 class _Banner(Struct, omit_defaults=True):
@@ -138,6 +139,7 @@ def _row(kernel: Kernel, times: Times) -> bytes:
         flops=_rounded(kernel.flops),
         tensor_bytes=_rounded(kernel.tensor_bytes),
         tick_seconds=kernel.tick_seconds,
+        repeats=kernel.repeats,
     )
     return b"    " + msgspec.json.encode(entry)
 
@@ -153,7 +155,12 @@ def _profile(file: _File) -> Profile:
     for entry in file.kernels:
         names = clean(entry.runtime), clean(entry.device), entry.op, entry.impl, entry.kernel
         kernel = Kernel(
-            *names, entry.flops, entry.tensor_bytes, tick_seconds=entry.tick_seconds, layer=entry.layer
+            *names,
+            entry.flops,
+            entry.tensor_bytes,
+            tick_seconds=entry.tick_seconds,
+            layer=entry.layer,
+            repeats=entry.repeats,
         )
         times = Times.from_moments(entry.executions, entry.mean_seconds, entry.stdev_seconds)
         if any(entry.buckets):

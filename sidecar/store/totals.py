@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from sidecar.model import runtimes
 from sidecar.model.catalog import CATALOG
@@ -189,7 +190,9 @@ class Store:
         op.observed_seconds += seconds
         self.ops.observe(op, times, units)
         self._add_kernel(source, op, kernel, own, seconds - own.seconds)
-        self._add_to_profile(source, op, kernel, Times.of([own.seconds], 1) if record.of_one_call else own)
+        if record.of_one_call and own.count > 1:
+            kernel, own = replace(kernel, repeats=own.count), Times.alike(1, own.seconds)
+        self._add_to_profile(source, op, kernel, own)
 
     def _add_means(self, source: str, record: Means) -> None:
         kernel, count, seconds = record.kernel, record.count, record.seconds

@@ -821,3 +821,30 @@ def test_folded_kernels_keep_their_excuses_and_name_no_shape():
         plain | heavy | {B: [9999] * 10}, dict.fromkeys(plain, [4] * 3) | heavy | {B: [9999] * 10}
     )[0].findings
     assert (finding.op, finding.kernel, "shapes" in finding.evidence) == ("matmul", "", False)
+
+
+@pytest.mark.parametrize("shape", ["f32[8x8]", "f32[9x8]"])
+def test_a_layer_that_runs_an_op_more_often_is_new_work(shape):
+    def sampled(shape, repeats):
+        return {kernel(shape, layer="up", repeats=repeats): [repeats] * 50}
+
+    (finding,) = verdict(sampled("f32[8x8]", 2), sampled(shape, 12)).findings
+    assert (finding.cause, "more often in a call: 2 -> 12" in finding.evidence) == ("new_work", True)
+    sometimes = sampled("f32[8x8]", 1) | sampled("f32[8x8]", 12)
+    assert found(sometimes, sampled("f32[8x8]", 12))[0][1] != "new_work"
+
+
+def test_the_table_of_ops_agrees_with_the_findings():
+    def table(old, new):
+        return {op.op: (op.verdict, op.causes) for op in verdict(old, new).ops}
+
+    tiny, still = kernel(op="tiny"), kernel(op="still")
+    old = {A: [9] * 90, B: [9] * 90, C: [1] * 90, tiny: [0.1] * 90, still: [1] * 90}
+    new = old | {A: [10.5] * 90, B: [10.5] * 90, tiny: [0.115] * 90}
+    slower, same = ("slower", ["unexplained"]), ("same", [])
+    expected = {"matmul": slower, "softmax": slower, "pooling": same, "tiny": same, "still": same}
+    assert table(old, new) == expected
+    del new[C]
+    assert table(old, new | {kernel(op="pooling", impl="x"): [1.4] * 90})["pooling"][1] != ["unexplained"]
+    layers = {kernel(layer=f"n{n}"): [1] * 90 for n in range(20)}
+    assert table(layers, layers | {kernel(layer="n3"): [5] * 90}) == {"matmul": slower}
