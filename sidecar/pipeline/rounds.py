@@ -105,6 +105,8 @@ class Rounds:
             )
             figures = (verdict and verdict.ratio, verdict and verdict.typical_ratio, causes.load(since_point))
             whole, typical, load = (round(one, 3) if isinstance(one, float) else None for one in figures)
+            if load is None and history.points:  # the relay's notes come less often than points may
+                load = history.points[-1].busy_cores
             if load and load > (os.cpu_count() or 1):  # a backlog was read, faster than it was written
                 load = None
             memory = self._store.figures.get(("inference_process_resident_bytes", source))

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.scenarios import layers, served, usual
+from tests.scenarios import banner, layers, served, usual
 from tests.support import DATA, append, line, run
 
 pytestmark = pytest.mark.e2e
@@ -143,6 +143,20 @@ def test_every_row_can_be_reached_and_updates_disturb_nothing(page, serve, tmp_p
     expect(page.locator("#q")).to_be_focused()
     assert (page.input_value("#q"), page.evaluate("scrollY")) == ("matmul 77x8", pytest.approx(300, abs=2))
     expect(page.locator("#marks")).to_contain_text("opwatch restarted")
+
+
+def test_a_changed_library_is_marked_and_a_visit_changes_nothing(page, serve, tmp_path):
+    daemon = serve(log := tmp_path / "v.log", "--state-dir", tmp_path / "state")
+    for data, count in [(usual(), 900), (banner(version="4.0") + line(), 901)]:
+        append(log, data)
+        before = daemon.scrape_until(lambda scrape, count=count: scrape.count == count).counters()
+    saved = (tmp_path / "state/state.json").read_bytes()
+    page.goto(daemon.url)
+    expect(page.locator("#marks")).to_contain_text("library version: 3.9.1 -> 4.0")
+    page.locator("#rows td a").first.click()
+    page.select_option("#range", "6h")
+    expect(page.locator("#history h2")).to_contain_text("6 hours")
+    assert (daemon.scrape().counters(), (tmp_path / "state/state.json").read_bytes()) == (before, saved)
 
 
 def test_with_nothing_to_show_each_path_says_why(page, serve, tmp_path):

@@ -52,6 +52,15 @@ def test_restarts_and_library_changes_are_marked_and_survive(harness):
     ]
 
 
+def test_the_load_has_no_gaps_between_the_relays_notes(harness):
+    note = b'opwatch_note {"process":{"wall_seconds":10,"cpu_seconds":5}}\n'
+    for data in (note + usual(), line(), line(), note + line()):
+        append(harness.log, data)
+        harness.scrape(seconds=5)
+    points = harness.engine.rounds.watches["default"].history.points
+    assert [point.busy_cores for point in points[-3:]] == [0.5] * 3
+
+
 def test_history_is_bounded_and_still_spans_its_hours():
     history, periods = History(), Periods()
     for at in range(0, 30_000, 10):
