@@ -150,6 +150,7 @@ def test_a_changed_library_is_marked_and_a_visit_changes_nothing(page, serve, tm
     for data, count in [(usual(), 900), (banner(version="4.0") + line(), 901)]:
         append(log, data)
         before = daemon.scrape_until(lambda scrape, count=count: scrape.count == count).counters()
+        page.wait_for_timeout(2600)  # the chart needs two points
     saved = (tmp_path / "state/state.json").read_bytes()
     page.goto(daemon.url)
     expect(page.locator("#marks")).to_contain_text("library version: 3.9.1 -> 4.0")

@@ -54,7 +54,8 @@ def test_restarts_and_library_changes_are_marked_and_survive(harness):
 
 def test_the_load_has_no_gaps_between_the_relays_notes(harness):
     note = b'opwatch_note {"process":{"wall_seconds":10,"cpu_seconds":5}}\n'
-    for data in (note + usual(), line(), line(), note + line()):
+    steady = b"".join(note + text for text in usual().splitlines(True))
+    for data in (steady, line(), line(), note + line()):
         append(harness.log, data)
         harness.scrape(seconds=5)
     points = harness.engine.rounds.watches["default"].history.points
