@@ -149,7 +149,7 @@ rules:
     # A regular expression. These oneDNN ops take several times as long in a process whose allocator
     # happens to hand them fresh pages, so the rollout alert counts them only from a higher ratio.
     dataMovingOps: reorder|eltwise|binary|concat|sum
-    dataMovingRatio: 5
+    dataMovingRatio: 7
   rollout:
     # How long earlier revisions are remembered, and so how long the alert can fire after a rollout.
     lookback: 6h

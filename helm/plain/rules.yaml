@@ -164,13 +164,13 @@ groups:
       - alert: OpwatchRolloutSlowdown
         expr: |-
           (
-            (workload_op:inference_kernel_seconds:newest_rate unless workload_op:inference_kernel_seconds:newest_rate{runtime="onednn", op=~"reorder|eltwise|binary|concat|sum"} / workload_op:inference_kernel_seconds:newest_expected_rate < 5) / workload_op:inference_kernel_seconds:newest_expected_rate > 1.3
+            (workload_op:inference_kernel_seconds:newest_rate unless workload_op:inference_kernel_seconds:newest_rate{runtime="onednn", op=~"reorder|eltwise|binary|concat|sum"} / workload_op:inference_kernel_seconds:newest_expected_rate < 7) / workload_op:inference_kernel_seconds:newest_expected_rate > 1.3
             and workload_op:inference_kernel_seconds:newest_rate - workload_op:inference_kernel_seconds:newest_expected_rate
-              > on (cluster, job, namespace, workload, source) group_left () 0.25 * (sum by (cluster, job, namespace, workload, source) (workload_op:inference_kernel_seconds:newest_expected_rate unless workload_op:inference_kernel_seconds:newest_rate{runtime="onednn", op=~"reorder|eltwise|binary|concat|sum"} / workload_op:inference_kernel_seconds:newest_expected_rate < 5) > 0.001)
+              > on (cluster, job, namespace, workload, source) group_left () 0.25 * (sum by (cluster, job, namespace, workload, source) (workload_op:inference_kernel_seconds:newest_expected_rate unless workload_op:inference_kernel_seconds:newest_rate{runtime="onednn", op=~"reorder|eltwise|binary|concat|sum"} / workload_op:inference_kernel_seconds:newest_expected_rate < 7) > 0.001)
           )
           or on (cluster, job, namespace, workload, source)
-          sum by (cluster, job, namespace, workload, source) (workload_op:inference_kernel_seconds:newest_rate unless workload_op:inference_kernel_seconds:newest_rate{runtime="onednn", op=~"reorder|eltwise|binary|concat|sum"} / workload_op:inference_kernel_seconds:newest_expected_rate < 5)
-            / (sum by (cluster, job, namespace, workload, source) (workload_op:inference_kernel_seconds:newest_expected_rate unless workload_op:inference_kernel_seconds:newest_rate{runtime="onednn", op=~"reorder|eltwise|binary|concat|sum"} / workload_op:inference_kernel_seconds:newest_expected_rate < 5) > 0.001) > 1.3
+          sum by (cluster, job, namespace, workload, source) (workload_op:inference_kernel_seconds:newest_rate unless workload_op:inference_kernel_seconds:newest_rate{runtime="onednn", op=~"reorder|eltwise|binary|concat|sum"} / workload_op:inference_kernel_seconds:newest_expected_rate < 7)
+            / (sum by (cluster, job, namespace, workload, source) (workload_op:inference_kernel_seconds:newest_expected_rate unless workload_op:inference_kernel_seconds:newest_rate{runtime="onednn", op=~"reorder|eltwise|binary|concat|sum"} / workload_op:inference_kernel_seconds:newest_expected_rate < 7) > 0.001) > 1.3
         for: 10m
         labels:
           severity: critical

@@ -169,7 +169,7 @@ def _change(scene: Scene, rows: Sequence[Row]) -> Change:
         change.verdict = "slower" if scene.is_slower(rows) else "unsure"
         cause, evidence = scene.explain(rows)
         change.causes = [_in_brief(cause, evidence)]
-        if cause in INVISIBLE and all(row.may_be_paging for row in rows):
+        if cause in INVISIBLE and all(row.may_be_page_faults for row in rows):
             change.causes = ["perhaps page faults on fresh memory"]
     elif tally.ratio <= 1 / policy.part_ratio:
         change.verdict = "faster"

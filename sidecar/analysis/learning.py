@@ -60,7 +60,7 @@ def lesson(expectations: Expectations, trial: Profile, verdict: Verdict, learn_e
     for rows in match(expectations, trial).values():
         # Well-known kernels vouch for the rest, so that no chain of estimates can creep upwards.
         known = [row for row in rows if row.expected and row.expected.count >= learn_executions]
-        tally = Tally.of(row for row in known or rows if row.expected and not row.may_be_paging)
+        tally = Tally.of(row for row in known or rows if row.expected and not row.may_be_page_faults)
         if tally.lost <= (HEALTHY_RATIO - 1) * tally.expected + tally.margin:
             for row in rows:
                 if _is_wanted(row, learn_executions):

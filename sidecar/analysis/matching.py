@@ -15,7 +15,7 @@ from sidecar.store.profiles import Due, Profile, Times
 # Whether a kernel writes to fresh pages is decided for each process, by its allocator. That costs 3 to 5 µs
 # a page in a virtual machine, and was seen to make unchanged kernels that only move data 5.2 times as slow.
 PAGE_FAULT_SECONDS_PER_BYTE = 0.6e-9
-MAX_PAGING_RATIO = 7
+MAX_PAGE_FAULT_RATIO = 7
 MORE_REORDERS = 1.5  # times as many for each execution of another op
 SAME_OPS_SHARE = 0.9
 
@@ -52,11 +52,11 @@ class Row(Struct, gc=False):
         return self.expected is not None and self.kernel.impl not in self.expected.impls
 
     @property
-    def may_be_paging(self) -> bool:
+    def may_be_page_faults(self) -> bool:
         if self.new_share or self.runs_differently or not runtimes.only_moves_data(self.kernel):
             return False
         size = self.due.tensor_bytes / self.times.count if self.due else self.kernel.tensor_bytes
-        slack = min(size * PAGE_FAULT_SECONDS_PER_BYTE, (MAX_PAGING_RATIO - 1) * self.expected_mean)
+        slack = min(size * PAGE_FAULT_SECONDS_PER_BYTE, (MAX_PAGE_FAULT_RATIO - 1) * self.expected_mean)
         return self.lost_seconds <= slack * self.lasting.count
 
 

@@ -44,7 +44,7 @@ class Scene(Struct):
 
     def steady_part(self) -> tuple[Tally, float]:
         """The model less what page faults could explain, and the loss that chance could bring about in it."""
-        rows = [row for row in self.judged if not row.may_be_paging] or self.judged
+        rows = [row for row in self.judged if not row.may_be_page_faults] or self.judged
         tally = Tally.of(rows)
         noise = math.sqrt(tally.variance)
         cause = self.explain(rows)[0] if tally.lasting_ratio >= self.policy.whole_ratio else "unexplained"
@@ -62,7 +62,7 @@ class Scene(Struct):
         cause = self.explain(part)[0]
         lost = tally.lost - self._margin(tally, cause)
         if cause in INVISIBLE:
-            lost -= sum(max(0, row.lost_seconds) for row in part if row.may_be_paging)
+            lost -= sum(max(0, row.lost_seconds) for row in part if row.may_be_page_faults)
         if lost < (policy.min_loss if cause in INVISIBLE else policy.min_share) * self.expected_seconds:
             return False
         repeated = cause != "stalls" and tally.count >= OBVIOUS_EXECUTIONS

@@ -157,7 +157,7 @@ def test_a_changed_library_is_marked_and_a_visit_changes_nothing(page, serve, tm
     page.locator("#rows td a").first.click()
     page.select_option("#range", "6h")
     expect(page.locator("#history h2")).to_contain_text("6 hours")
-    assert (daemon.scrape().counters(), (tmp_path / "state/state.json").read_bytes()) == (before, saved)
+    assert ((tmp_path / "state/state.json").read_bytes(), daemon.scrape().counters()) == (saved, before)
 
 
 def test_with_nothing_to_show_each_path_says_why(page, serve, tmp_path):
