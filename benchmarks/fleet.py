@@ -72,9 +72,8 @@ def _measure(pods, lines_of):
         running(Path(name), pods, "2s", lines_of, 20) as (prometheus, _),
     ):
         time.sleep(45)
-        slowdown = re.sub(r'=~"\$\w+"', '=~".*"', dashboards.slowdown("op")).replace(
-            "$__rate_interval", "40s"
-        )
+        slowdown = re.sub(r'=~"\$\w+"', '=~".*"', dashboards.slowdown("op"))
+        slowdown = re.sub(r"\$\w+", "40s", slowdown)  # the variables that are left are windows
         started = time.perf_counter()
         for _ in range(20):
             prometheus.query(slowdown)

@@ -22,6 +22,7 @@ MODELS = [
     "distilbert",
     "distilbert-int8",
     "distilbert-bf16",
+    "distilbert-compiled",
     "distilgpt2",
     "resnet50",
     "minilm-ort",

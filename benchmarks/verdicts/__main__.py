@@ -14,8 +14,8 @@ from benchmarks import processes
 from benchmarks.verdicts.record import CONDITIONS, record
 from tests.support import ROOT, Harness, append, run
 
-TUNED_ON = ["distilbert", "distilgpt2", "resnet50", "minilm-onnx", "t5", "piper-onnx"]
-KEPT_OUT = ["dinov2", "wav2vec2", "whisper", "smollm2"]
+TUNED_ON = ["distilbert", "distilgpt2", "resnet50", "minilm-onnx", "t5", "piper-onnx", "whisper"]
+KEPT_OUT = ["dinov2", "wav2vec2", "smollm2", "mpnet", "vit"]
 RECORDINGS = ROOT / ".tools/verdicts"
 
 

@@ -84,6 +84,19 @@ def smollm2():
     return lambda: model.generate(tokens(12), max_new_tokens=random.randint(1, 4), pad_token_id=0)
 
 
+def mpnet():
+    model = pretrained("AutoModel", "sentence-transformers/all-mpnet-base-v2")
+    return lambda: model(tokens(14, batch=random.randint(1, 2)))
+
+
+def vit():
+    import torch
+
+    model = pretrained("AutoModel", "google/vit-base-patch16-224")
+    sizes = [16 * patches * (1 + (arguments.scale > 1)) for patches in range(3, 8)]
+    return lambda: model(torch.rand(1, 3, *random.choices(sizes, k=2)), interpolate_pos_encoding=True)
+
+
 def minilm_inputs():
     import numpy
 
@@ -101,7 +114,7 @@ def piper_inputs():
 
 TORCH = {
     model.__name__: model
-    for model in (distilbert, distilgpt2, resnet50, t5, dinov2, wav2vec2, whisper, smollm2)
+    for model in (distilbert, distilgpt2, resnet50, t5, dinov2, wav2vec2, whisper, smollm2, mpnet, vit)
 }
 ONNX = {
     "minilm-onnx": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", minilm_inputs),

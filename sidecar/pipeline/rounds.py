@@ -86,7 +86,10 @@ class Rounds:
                 labels = (source, finding.op, finding.cause)
                 yield ("inference_finding_ratio", *labels), finding.ratio
                 yield ("inference_finding_lost_share", *labels), finding.lost_share
-                yield ("inference_finding_info", *labels, finding.layer, watch.first_evidence(finding)), 1
+                yield (
+                    ("inference_finding_info", *labels, finding.layer, watch.lasting.first_evidence(finding)),
+                    1,
+                )
 
     def _chart(self, watch: Watch, fresh: Profile, rows: list[Row], now: float) -> None:
         source, history, since_point = watch.source, watch.history, self._charted[watch.source]

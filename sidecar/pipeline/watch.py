@@ -15,6 +15,7 @@ from sidecar.analysis.expectations import Expectations
 from sidecar.analysis.judge import judge
 from sidecar.analysis.matching import Row, match
 from sidecar.analysis.verdicts import Finding, Policy, Verdict
+from sidecar.pipeline.lasting import Lasting
 from sidecar.store.history import History
 from sidecar.store.profiles import PackedProfile, Profile
 
@@ -25,7 +26,6 @@ TRIAL_SHARE = 0.5  # of the evidence that the first baseline needs
 CONFIRMING_TRIALS = 4  # a small change must last for this many trials' worth of evidence
 CLEAR_RATIO = 1.25
 WELL_JUDGED = 0.98
-RETURN_SECONDS = 120  # a finding that returns within this time is the same finding
 MIN_ROUND_LINES = 2000
 PAUSE_SECONDS_PER_KERNEL = 0.02  # keeps judging to a thousandth of a core
 
@@ -51,6 +51,7 @@ class Watch:
         self.recent = Profile()
         self.verdict: Verdict | None = None
         self.findings = saved.findings
+        self.lasting = Lasting(saved.findings, saved.input_at)
         self.input_at = saved.input_at
         self.history = saved.history
         self.lines_left = 0  # until the next round must end
@@ -65,9 +66,6 @@ class Watch:
         self._earlier: Verdict | None = None  # on the recent window, before the trial joined it
         self._lines = 0
         self._is_faster = False  # than the baseline, in the latest trial
-        self._last_seen: dict[tuple[str, str], tuple[Finding, float]] = {
-            (finding.op, finding.cause): (finding, saved.input_at) for finding in saved.findings
-        }
         self._plan_round()
 
     @property
@@ -239,24 +237,11 @@ class Watch:
         return False
 
     def _publish(self, findings: list[Finding], now: float) -> None:
-        earlier = {
-            key: one
-            for key, (one, at) in self._last_seen.items()
-            if now - at <= RETURN_SECONDS + self._gap_seconds
-        }
-        self._last_seen = {key: self._last_seen[key] for key in earlier}
         for finding in findings:
-            first = earlier.get((finding.op, finding.cause))
-            finding.source, finding.since = self.source, first.since if first else self._recent_start(now)
-            self._last_seen[finding.op, finding.cause] = (first or finding, now)
+            finding.source = self.source
+        new_since = self._trial_at if now - self._trial_at < RECENT_SECONDS else now
+        self.lasting.date(findings, now, new_since, self._gap_seconds)
         self.findings = findings
-
-    def _recent_start(self, now: float) -> float:
-        return self._trial_at if now - self._trial_at < RECENT_SECONDS else now
-
-    def first_evidence(self, finding: Finding) -> str:
-        """It stays the same while the finding lasts, so that it can be a label."""
-        return self._last_seen.get((finding.op, finding.cause), (finding,))[0].evidence
 
 
 def _verdict_on(window: Profile, expectations: Expectations) -> Verdict:
