@@ -252,7 +252,7 @@ def _kind_and_point(kernel: Kernel) -> tuple[tuple[str, ...], tuple[float, ...]]
 def _form_and_point(shape: str) -> tuple[str, tuple[float, ...]]:
     """A shape without its dimensions, and their logarithms."""
     parts = _DIMENSION.split(shape)
-    return "#".join(parts[::2]), tuple(map(_logarithm, parts[1::2]))
+    return "#".join(parts[::2]), tuple([_logarithm(number) for number in parts[1::2]])
 
 
 @lru_cache(4096)

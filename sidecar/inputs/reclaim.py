@@ -20,6 +20,7 @@ MAX_CUT_OUTS = 256  # at one time, since each makes the writer wait a moment
 _PAGE_BYTES = 4096
 _PUNCH_HOLE_KEEP_SIZE = 3
 _COLLAPSE_RANGE = 8
+_LIBC = ctypes.CDLL(None, use_errno=True)
 _CAPTURE_FOLDER = re.compile(r"\d{4}(_\d\d){5}")  # TensorFlow makes one per profile
 
 
@@ -128,6 +129,5 @@ def _for_writing(descriptor: int) -> Iterator[int]:
 
 
 def _fallocate(descriptor: int, mode: int, start: int, end: int) -> None:
-    libc = ctypes.CDLL(None, use_errno=True)
-    if libc.fallocate(descriptor, mode, ctypes.c_int64(start), ctypes.c_int64(end - start)):
+    if _LIBC.fallocate(descriptor, mode, ctypes.c_int64(start), ctypes.c_int64(end - start)):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -47,7 +47,7 @@ class Times(Struct, gc=False, array_like=True):
         last = bisect_left(bounds, ordered[-1], first)
         ends = list(map(bisect_right, repeat(ordered), bounds[first : last + 1]))
         sums = sum(ordered) / units_per_second, (math.hypot(*ordered) / units_per_second) ** 2
-        return cls(count, *sums, ordered[-1] / units_per_second, first, tuple(map(sub, ends, [0, *ends])))
+        return cls(count, *sums, ordered[-1] / units_per_second, first, _exact(map(sub, ends, [0, *ends])))
 
     @classmethod
     def from_moments(cls, count: int, mean: float, stdev: float | None) -> "Times":
@@ -64,7 +64,7 @@ class Times(Struct, gc=False, array_like=True):
         first, buckets = high.first_bucket, high.buckets
         if low.buckets:
             first, buckets = low.first_bucket, (0,) * (high.first_bucket - low.first_bucket) + buckets
-            shared = tuple(map(add, low.buckets, buckets))
+            shared = _exact(map(add, low.buckets, buckets))
             buckets = shared + low.buckets[len(shared) :] + buckets[len(shared) :]
         sums = self.count + other.count, self.seconds + other.seconds, self.squares + other.squares
         return Times(*sums, max(self.slowest, other.slowest), first, buckets)
@@ -96,6 +96,11 @@ class Times(Struct, gc=False, array_like=True):
         first = max(0, self.first_bucket + round(math.log2(factor) * BUCKETS_PER_OCTAVE))
         sums = self.seconds * factor, self.squares * factor**2, self.slowest * factor
         return Times(self.count, *sums, first, self.buckets)
+
+
+def _exact(counts: Iterable[int]) -> tuple[int, ...]:
+    """`tuple(counts)` would be resized, and CPython hoards up to 5 MB of such tuples once freed."""
+    return (*counts,)
 
 
 class Creations(Struct, frozen=True, array_like=True):
