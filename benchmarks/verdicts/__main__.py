@@ -1,6 +1,6 @@
 """Records pretrained models under known conditions, and scores `compare` and the live daemon on them.
 
-Recordings are kept in .tools/verdicts; remove that folder for fresh ones. It needs two idle cores.
+Recordings are kept in .tools/verdicts; remove that folder for fresh ones. It needs two idle cores and 12 GB.
 """
 
 import argparse
@@ -81,14 +81,14 @@ def requests(folder):
 
 
 def score(model, row):
+    # ONNX Runtime has no switch for its instruction set.
+    conditions = [name for name, one in CONDITIONS.items() if "onnx" not in model or not one.environment]
+    if not (RECORDINGS / model).exists():
+        record(model, conditions, RECORDINGS / model)
     right = total = 0
     for name, case in CASES.items():
-        conditions = {run: CONDITIONS[run] for run in case.runs if run != "restart"}
-        if "onnx" in model and any(condition.environment for condition in conditions.values()):
-            continue  # ONNX Runtime has no switch for its instruction set
-        for run_name, condition in conditions.items():
-            if not (RECORDINGS / model / run_name).exists():
-                record(model, condition, RECORDINGS / model / run_name)
+        if not set(case.runs) <= {*conditions, "restart"}:
+            continue
         folders = [RECORDINGS / model / run_name for run_name in case.runs]
         if name == "fewer threads" and requests(folders[0]) < 1.1 * requests(folders[1]):
             case = case._replace(causes=(None, "threads"))  # a second thread did not help this model

@@ -1,18 +1,18 @@
 """Serves random requests with one pretrained model. Runs in the environment that has the runtimes.
 
-It prints "ready" on stderr before the first request, and the number of requests after the last.
+It serves in turns. Before each it writes a byte to stdin, which is a socket, and waits for one.
 """
 
 import argparse
 import os
 import random
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 os.environ |= {
     "ORT_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "TRANSFORMERS_VERBOSITY": "error",
 }
 
@@ -125,30 +125,27 @@ ONNX = {
     ),
 }
 PROFILES = 4
+TURNS = 12
 
 
-def serve(request, seconds):
-    deadline = time.monotonic() + seconds
-
-    def worker(_):
-        served = 0
+def serve(request, turns):
+    def worker(deadline):
         while time.monotonic() < deadline:
             request()
-            served += 1
             time.sleep(arguments.pause)
-        return served
 
     with ThreadPoolExecutor(arguments.clients) as pool:
-        return sum(pool.map(worker, range(arguments.clients)))
+        for _ in range(turns):
+            os.write(0, b".")
+            os.read(0, 1)
+            list(pool.map(worker, [time.monotonic() + arguments.seconds / TURNS] * arguments.clients))
 
 
 def serve_torch():
     import torch
 
     torch.set_num_threads(arguments.threads)
-    request = torch.inference_mode()(TORCH[arguments.model]())
-    print("ready", file=sys.stderr, flush=True)
-    return serve(request, arguments.seconds)
+    serve(torch.inference_mode()(TORCH[arguments.model]()), TURNS)
 
 
 def serve_onnx():
@@ -156,16 +153,14 @@ def serve_onnx():
     from huggingface_hub import hf_hub_download
 
     repository, file, inputs = ONNX[arguments.model]
-    path, served = hf_hub_download(repository, file), 0
-    print("ready", file=sys.stderr, flush=True)
+    path = hf_hub_download(repository, file)
     for number in range(PROFILES):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = arguments.threads
         options.enable_profiling, options.profile_file_prefix = True, f"{arguments.folder}/{number}"
         session = onnxruntime.InferenceSession(path, options)
-        served += serve(lambda session=session: session.run(None, inputs()), arguments.seconds / PROFILES)
+        serve(lambda session=session: session.run(None, inputs()), TURNS // PROFILES)
         session.end_profiling()
-    return served
 
 
 if __name__ == "__main__":
@@ -178,4 +173,4 @@ if __name__ == "__main__":
     parser.add_argument("--clients", type=int, default=1)
     parser.add_argument("--pause", type=float, default=0)
     arguments = parser.parse_args()
-    print(serve_torch() if arguments.model in TORCH else serve_onnx(), file=sys.stderr)
+    (serve_torch if arguments.model in TORCH else serve_onnx)()

@@ -1,10 +1,18 @@
-"""Records one model under one condition, in a fresh process on the machine's last core."""
+"""Records one model under several conditions, each in a process of its own on the machine's last core.
+
+The processes take turns. A virtual machine's speed drifts from minute to minute, and would otherwise be a
+slowdown of unknown size beside the planted one.
+"""
 
 import os
+import select
+import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +20,7 @@ from tests.e2e.runtimes import PYTHON
 
 CORES = sorted(os.sched_getaffinity(0))
 QUOTA_PERIOD_SECONDS = 0.1  # the kernel's default
+STALLED_TURN = 5
 OLD_ISA = (("MKL_CBWR", "COMPATIBLE"), ("ONEDNN_MAX_CPU_ISA", "SSE41"))
 
 
@@ -41,43 +50,62 @@ CONDITIONS = {
 }
 
 
-def record(model, condition, folder):
-    """`folder` gets a verbose log, or ONNX Runtime's profiles."""
-    (partial := folder.with_suffix(".partial")).mkdir(parents=True, exist_ok=True)
-    for leftover in partial.iterdir():
-        leftover.unlink()
-    pinned = ["taskset", "-c", ",".join(map(str, CORES[-condition.cores :]))]
-    script = [PYTHON, Path(__file__).with_name("models.py"), model, partial, *map(str, condition.arguments)]
-    environment = os.environ | {"ONEDNN_VERBOSE": "1", "MKL_VERBOSE": "1"} | dict(condition.environment)
-    with (
-        (log := partial / "verbose.log").open("ab") as output,
-        subprocess.Popen(
-            [*pinned, *script], stdout=output, stderr=subprocess.PIPE, env=environment
-        ) as server,
-    ):
-        errors = list(iter(lambda: server.stderr.readline() or b"ready\n", b"ready\n"))
-        _disturb(server, condition, pinned)
-        errors += server.stderr.readlines()
-    assert server.returncode == 0, b"".join(errors).decode()
-    if not log.stat().st_size:
-        log.unlink()
+def record(model, conditions, folder):
+    """`folder` gets a folder for each condition, with a verbose log or ONNX Runtime's profiles."""
+    shutil.rmtree(partial := folder.with_suffix(".partial"), ignore_errors=True)
+    with ExitStack() as stack:
+        waiting = [Server(model, CONDITIONS[name], partial / name, stack) for name in conditions]
+        while waiting:
+            waiting = [server for server in waiting if server.take_turn()]
+    for log in partial.glob("*/verbose.log"):
+        if not log.stat().st_size:
+            log.unlink()
     partial.rename(folder)
 
 
-def _disturb(server, condition, pinned):
-    def pause(seconds):
-        server.send_signal(signal.SIGSTOP)
-        time.sleep(seconds)
-        server.send_signal(signal.SIGCONT)
+class Server:
+    def __init__(self, model, condition, folder, stack):
+        folder.mkdir(parents=True)
+        self._condition, self._turns = condition, 0
+        self._pinned = ["taskset", "-c", ",".join(map(str, CORES[-condition.cores :]))]
+        script = [
+            PYTHON,
+            Path(__file__).with_name("models.py"),
+            model,
+            folder,
+            *map(str, condition.arguments),
+        ]
+        environment = os.environ | {"ONEDNN_VERBOSE": "1", "MKL_VERBOSE": "1"} | dict(condition.environment)
+        self._socket, theirs = socket.socketpair()
+        with theirs, (folder / "verbose.log").open("ab") as log:
+            self._process = subprocess.Popen(
+                [*self._pinned, *script], stdin=theirs, stdout=log, env=environment
+            )
+        stack.enter_context(self._socket)
+        stack.callback(self._process.kill)
+        assert self._socket.recv(1), f"{model} did not start"
 
-    if condition.neighbour:
-        spin = "import time\nend = time.time() + 120\nwhile time.time() < end: pass"
-        with subprocess.Popen([*pinned, sys.executable, "-c", spin]) as neighbour:
-            server.wait()
-            neighbour.kill()
-    if condition.stall_seconds:
-        time.sleep(3)
-        pause(condition.stall_seconds)
-    while condition.quota < 1 and server.poll() is None:
-        time.sleep(QUOTA_PERIOD_SECONDS * condition.quota)
-        pause(QUOTA_PERIOD_SECONDS * (1 - condition.quota))
+    def take_turn(self):
+        """False after the last one."""
+        condition, self._turns = self._condition, self._turns + 1
+        self._socket.send(b".")
+        if condition.neighbour:
+            spin = "import time\nend = time.time() + 60\nwhile time.time() < end: pass"
+            with subprocess.Popen([*self._pinned, sys.executable, "-S", "-c", spin]) as neighbour:
+                self._is_done_within(None)
+                neighbour.kill()
+        if condition.stall_seconds and self._turns == STALLED_TURN and not self._is_done_within(0.3):
+            self._pause(condition.stall_seconds)
+        while condition.quota < 1 and not self._is_done_within(QUOTA_PERIOD_SECONDS * condition.quota):
+            self._pause(QUOTA_PERIOD_SECONDS * (1 - condition.quota))
+        goes_on = self._socket.recv(1)
+        assert goes_on or self._process.wait() == 0
+        return goes_on
+
+    def _is_done_within(self, seconds):
+        return select.select([self._socket], [], [], seconds)[0]
+
+    def _pause(self, seconds):
+        self._process.send_signal(signal.SIGSTOP)
+        time.sleep(seconds)
+        self._process.send_signal(signal.SIGCONT)
