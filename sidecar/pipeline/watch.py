@@ -14,6 +14,7 @@ from sidecar.analysis import folding, learning
 from sidecar.analysis.expectations import Expectations
 from sidecar.analysis.judge import judge
 from sidecar.analysis.matching import Row, match
+from sidecar.analysis.scenes import INVISIBLE
 from sidecar.analysis.verdicts import Finding, Policy, Verdict
 from sidecar.pipeline.lasting import Lasting
 from sidecar.store.history import History
@@ -24,6 +25,10 @@ MAX_STALE_SECONDS = 3600
 TRIAL_SECONDS = 60  # a trial with little traffic is acted on after this long
 TRIAL_SHARE = 0.5  # of the evidence that the first baseline needs
 CONFIRMING_TRIALS = 4  # a small change must last for this many trials' worth of evidence
+# Any machine is a little slower or faster for a moment. So a small change that has no visible cause must also
+# last for this much of the model's time: to begin a finding, and to end one or lower the baseline.
+BEGINNING_SECONDS = 4
+ENDING_SECONDS = 15
 CLEAR_RATIO = 1.25
 WELL_JUDGED = 0.98
 MIN_ROUND_LINES = 2000
@@ -153,11 +158,12 @@ class Watch:
         for window in (self._trial, self.recent):
             window.merge(fresh)
             self.shrink(window)
-        evidence = self._evidence(self._trial)
-        evidence = max(evidence, (now - self._trial_at) / TRIAL_SECONDS, is_report * CONFIRMING_TRIALS)
+        patience = max((now - self._trial_at) / TRIAL_SECONDS, is_report * CONFIRMING_TRIALS)
+        evidence = max(self._evidence(self._trial), patience)
         verdict = None
         if evidence >= 1:
-            verdict = self._weigh_trial(expectations, now, confirmed=evidence >= CONFIRMING_TRIALS)
+            confirmed, is_due = evidence >= CONFIRMING_TRIALS, patience >= CONFIRMING_TRIALS
+            verdict = self._weigh_trial(expectations, now, confirmed, is_due)
         self._unjudged += fresh.executions
         if verdict or self.verdict is None or self._is_worth_judging(now):
             self.verdict = verdict or _verdict_on(self.recent, self.expectations or expectations)
@@ -176,7 +182,9 @@ class Watch:
     def _evidence(self, profile: Profile) -> float:
         return learning.evidence(profile, self._learn_executions) / TRIAL_SHARE
 
-    def _weigh_trial(self, expectations: Expectations, now: float, confirmed: bool) -> Verdict | None:
+    def _weigh_trial(
+        self, expectations: Expectations, now: float, confirmed: bool, is_due: bool
+    ) -> Verdict | None:
         """Return the verdict on the recent window, if that has started anew."""
         trial, verdict = self._trial, _verdict_on(self._trial, expectations)
         # While stalls are a finding, the few of them in a short trial are no lone ones.
@@ -191,7 +199,7 @@ class Watch:
             self._trial = Profile()
             return None
         in_doubt = verdict.is_faster or is_unsure or (turned and not is_clear)
-        if in_doubt and not confirmed:
+        if in_doubt and not (confirmed and (is_due or is_clear or self._has_lasted(verdict))):
             return None
         self._trial = Profile()
         if self._pinned is None and self._improve_baseline(expectations, trial, verdict):
@@ -212,6 +220,13 @@ class Watch:
             self._start_window(self._younger, now - RECENT_SECONDS / 2)
             return _verdict_on(self.recent, expectations)
         return None
+
+    def _has_lasted(self, trial: Verdict) -> bool:
+        was = _causes(self._earlier) if self._earlier else set()
+        if (was ^ _causes(trial)).difference(INVISIBLE) or _ratio(trial, False) <= 1 / CLEAR_RATIO:
+            return True
+        is_better = trial.is_faster or (was and not trial.findings)
+        return trial.new.seconds >= (ENDING_SECONDS if is_better else BEGINNING_SECONDS)
 
     def _start_window(self, executions: Profile, at: float) -> None:
         self.recent, self._younger, self._recent_at = executions, Profile(), at

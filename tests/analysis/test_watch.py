@@ -124,6 +124,25 @@ def test_a_brief_fast_spell_does_not_lower_the_baseline(harness):
     assert (found["verdict"], found["ratio"] < 1.02) == ("no regression", True)
 
 
+@pytest.mark.parametrize(
+    ("speed", "for_a_moment", "verdict"),
+    [(1, 1.15, "no regression"), (1, 0.83, "no regression"), (1.14, 1.02, "regression")],
+)
+def test_a_moment_at_a_slightly_other_speed_changes_nothing(harness, speed, for_a_moment, verdict):
+    for data in (usual() * 10, at_speed(speed, 3000), at_speed(speed, 3000)):
+        feed(harness, data)
+    for data in (at_speed(for_a_moment, 100), at_speed(for_a_moment, 300), *[at_speed(speed, 400)] * 4):
+        assert feed(harness, data, seconds=3)["verdict"] == verdict
+
+
+def test_a_small_change_that_lasts_begins_a_finding_ends_it_and_lowers_the_baseline(harness):
+    feed(harness, usual() * 10)
+    for speed, requests, ratio in [(1.14, 700, 1.14), (1, 2800, 1), (0.83, 4200, 1)]:
+        for _ in range(requests // 350):
+            found = feed(harness, at_speed(speed, 350), seconds=3)
+        assert (bool(found["findings"]), found["ratio"]) == (ratio > 1, pytest.approx(ratio, abs=0.02))
+
+
 def test_each_source_is_judged_apart(harness):
     harness.start(paths=[], sources=[{"name": name, "paths": [f"{harness.folder}/{name}"]} for name in "ab"])
     for speeds in [(1, 1), (1, 1.9)]:
