@@ -77,9 +77,16 @@ def lesson(expectations: Expectations, trial: Profile, verdict: Verdict, learn_e
     return taught
 
 
+def is_warmer(first_report: Profile, next_one: Verdict) -> bool:
+    """A process's first profile holds its cold start. The next is a better baseline if it is faster."""
+    seconds = sum(times.seconds for times in first_report.times.values())
+    is_faster = (next_one.lasting_ratio or 1) < 1 / HEALTHY_RATIO
+    return next_one.verdict == "no regression" and is_faster and next_one.new.seconds >= seconds / 2
+
+
 def lowered(baseline: Profile, trial: Profile, ratio: float) -> Profile:
     """The baseline was learned too slow. The trial replaces it, and other kinds of kernel are scaled down."""
-    result = trial.without_due()
+    result = trial.copy()
     shown, estimates = set(map(kernel_id, result.times)), Expectations(result.copy())
     for kernel, times in baseline.times.items():
         # An estimate from the trial is better than a time that stalls have spoiled.

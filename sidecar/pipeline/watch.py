@@ -4,17 +4,15 @@ Executions arrive in rounds, and gather in a trial until there is enough evidenc
 teaches the baseline new shapes. One that differs from the minutes before it starts the recent window anew.
 """
 
-import math
 from typing import Literal
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from sidecar.analysis import folding, learning
+from sidecar.analysis import folding, learning, trials
 from sidecar.analysis.expectations import Expectations
 from sidecar.analysis.judge import judge
 from sidecar.analysis.matching import Row, match
-from sidecar.analysis.scenes import INVISIBLE
 from sidecar.analysis.verdicts import Finding, Policy, Verdict
 from sidecar.pipeline.lasting import Lasting
 from sidecar.store.history import History
@@ -24,18 +22,12 @@ RECENT_SECONDS = 300
 MAX_STALE_SECONDS = 3600
 TRIAL_SECONDS = 60  # a trial with little traffic is acted on after this long
 TRIAL_SHARE = 0.5  # of the evidence that the first baseline needs
-CONFIRMING_TRIALS = 4  # a small change must last for this many trials' worth of evidence
-# Any machine is a little slower or faster for a moment. So a small change that has no visible cause must also
-# last for this much of the model's time: to begin a finding, and to end one or lower the baseline.
-BEGINNING_SECONDS = 4
-ENDING_SECONDS = 15
-CLEAR_RATIO = 1.25
+CONFIRMING_TRIALS = 4  # a change that is in doubt needs this many trials' worth of evidence, or of time
 WELL_JUDGED = 0.98
 MIN_ROUND_LINES = 2000
 PAUSE_SECONDS_PER_KERNEL = 0.02  # keeps judging to a thousandth of a core
 
 POLICY = Policy()
-SMALL_STEP = math.log(POLICY.whole_ratio) / 2
 
 Stage = Literal["warming up", "learning", "judging"]
 
@@ -71,6 +63,7 @@ class Watch:
         self._earlier: Verdict | None = None  # on the recent window, before the trial joined it
         self._lines = 0
         self._is_faster = False  # than the baseline, in the latest trial
+        self._is_cold = False  # the baseline is still that of the first report
         self._plan_round()
 
     @property
@@ -82,6 +75,7 @@ class Watch:
 
     def pin(self, expectations: Expectations) -> None:
         self._pinned, self.recent, self._trial, self._earlier = expectations, Profile(), Profile(), None
+        self._is_cold = False
         self._plan_round()
 
     def saved(self) -> SavedWatch:
@@ -122,6 +116,13 @@ class Watch:
         return rows
 
     def shrink(self, executions: Profile) -> None:
+        """Folding keeps only the costliest shapes, stalled ones first. No baseline can be made of those."""
+        if self._pinned is None and (self._is_cold or self._is_faster):
+            executions.limit(self._max_kernels)
+        else:
+            self._fold(executions)
+
+    def _fold(self, executions: Profile) -> None:
         if self.expectations:
             folding.fold(executions, self.expectations)
         executions.limit(self._max_kernels)
@@ -139,7 +140,7 @@ class Watch:
         self.learned.merge(fresh)
         self.shrink(self.learned)
         if is_report and fresh.times:  # a report covers whole runs, and the next may be hours away
-            self.stage = "judging"
+            self.stage, self._is_cold = "judging", True
         elif planned:
             progress = learning.progress(self.learned, self._learn_executions)
             if self.stage == "learning" and progress >= 1:
@@ -155,15 +156,14 @@ class Watch:
             self._trial_at = now
         if not self.recent.times:
             self._start_window(self.recent, now)
-        for window in (self._trial, self.recent):
+        for window, shrink in ((self._trial, self.shrink), (self.recent, self._fold)):
             window.merge(fresh)
-            self.shrink(window)
-        patience = max((now - self._trial_at) / TRIAL_SECONDS, is_report * CONFIRMING_TRIALS)
-        evidence = max(self._evidence(self._trial), patience)
+            shrink(window)
+        evidence = self._evidence(self._trial)
+        evidence = max(evidence, (now - self._trial_at) / TRIAL_SECONDS, is_report * CONFIRMING_TRIALS)
         verdict = None
         if evidence >= 1:
-            confirmed, is_due = evidence >= CONFIRMING_TRIALS, patience >= CONFIRMING_TRIALS
-            verdict = self._weigh_trial(expectations, now, confirmed, is_due)
+            verdict = self._weigh_trial(expectations, now, evidence >= CONFIRMING_TRIALS, is_report)
         self._unjudged += fresh.executions
         if verdict or self.verdict is None or self._is_worth_judging(now):
             self.verdict = verdict or _verdict_on(self.recent, self.expectations or expectations)
@@ -183,62 +183,51 @@ class Watch:
         return learning.evidence(profile, self._learn_executions) / TRIAL_SHARE
 
     def _weigh_trial(
-        self, expectations: Expectations, now: float, confirmed: bool, is_due: bool
+        self, expectations: Expectations, now: float, confirmed: bool, is_report: bool
     ) -> Verdict | None:
         """Return the verdict on the recent window, if that has started anew."""
         trial, verdict = self._trial, _verdict_on(self._trial, expectations)
-        # While stalls are a finding, the few of them in a short trial are no lone ones.
-        with_stalls = any(finding.cause == "stalls" for finding in self.findings)
-        step = _step(self._earlier, verdict, with_stalls)
-        turned = self._earlier is not None and _causes(verdict) != _causes(self._earlier)
-        is_clear = step >= math.log(max(CLEAR_RATIO, verdict.detectable_ratio or 1))
-        is_unsure = not verdict.findings and _ratio(verdict, with_stalls) >= POLICY.whole_ratio
+        was_cold, self._is_cold = self._is_cold, False
+        if was_cold and learning.is_warmer(self.learned, verdict):
+            self._lower_baseline(trial, verdict, now)
+            return None
         was_faster, self._is_faster = self._is_faster, verdict.is_faster
         if verdict.is_faster and not was_faster:
             # This trial also holds the end of the slow time, which a lower baseline must not learn.
             self._trial = Profile()
             return None
-        in_doubt = verdict.is_faster or is_unsure or (turned and not is_clear)
-        if in_doubt and not (confirmed and (is_due or is_clear or self._has_lasted(verdict))):
+        shift = trials.shift(self._earlier, verdict, self.findings, POLICY)
+        is_proven = (confirmed and shift.is_plain) or (is_report and not shift.is_better)
+        is_overdue = max(now - self._trial_at, self._gap_seconds) >= CONFIRMING_TRIALS * TRIAL_SECONDS
+        if shift.in_doubt and not (is_proven or shift.has_lasted or is_overdue):
             return None
         self._trial = Profile()
-        if self._pinned is None and self._improve_baseline(expectations, trial, verdict):
-            self._start_window(trial, now)
-            self._is_faster = False
-            return None
-        # A finding does not end because a short trial is too unsteady to show it.
-        changed = is_clear or (turned and not (is_unsure and self.findings) and step >= SMALL_STEP)
-        # A slowdown that is not yet certain gathers its evidence apart from the healthy time before it.
-        may_begin = is_unsure and self._earlier and _ratio(self._earlier, with_stalls) < POLICY.whole_ratio
-        if changed or may_begin or self._earlier is None:
+        if self._pinned is None:
+            if verdict.is_faster and not verdict.findings:
+                self._lower_baseline(trial, verdict, now)
+                return None
+            self._teach_baseline(expectations, trial, verdict)
+        if shift.starts_window:
             self._start_window(trial, now)
             return verdict
         if (age := now - self._recent_at) >= RECENT_SECONDS / 2:
             self._younger.merge(trial)
-            self.shrink(self._younger)
+            self._fold(self._younger)
         if age >= RECENT_SECONDS:
             self._start_window(self._younger, now - RECENT_SECONDS / 2)
             return _verdict_on(self.recent, expectations)
         return None
 
-    def _has_lasted(self, trial: Verdict) -> bool:
-        was = _causes(self._earlier) if self._earlier else set()
-        if (was ^ _causes(trial)).difference(INVISIBLE) or _ratio(trial, False) <= 1 / CLEAR_RATIO:
-            return True
-        is_better = trial.is_faster or (was and not trial.findings)
-        return trial.new.seconds >= (ENDING_SECONDS if is_better else BEGINNING_SECONDS)
-
     def _start_window(self, executions: Profile, at: float) -> None:
         self.recent, self._younger, self._recent_at = executions, Profile(), at
 
-    def _improve_baseline(self, expectations: Expectations, trial: Profile, verdict: Verdict) -> bool:
-        """True if the baseline has come down, so that earlier executions no longer compare with it."""
-        if verdict.is_faster and verdict.lasting_ratio and not verdict.findings:
-            self.learned, self._expectations = (
-                learning.lowered(self.learned, trial, verdict.lasting_ratio),
-                None,
-            )
-            return True
+    def _lower_baseline(self, trial: Profile, verdict: Verdict, now: float) -> None:
+        """Earlier executions no longer compare with it, so the window starts anew."""
+        self.learned = learning.lowered(self.learned, trial, verdict.lasting_ratio or 1)
+        self._expectations, self._trial, self._is_faster = None, Profile(), False
+        self._start_window(trial, now)
+
+    def _teach_baseline(self, expectations: Expectations, trial: Profile, verdict: Verdict) -> None:
         lesson = learning.lesson(expectations, trial, verdict, self._learn_executions)
         self.learned.merge(lesson)
         self.learned.limit(self._max_kernels)
@@ -249,7 +238,6 @@ class Watch:
         )
         if fills_a_gap or self._unused_lessons >= self.learned.executions // 4:
             self._expectations = None
-        return False
 
     def _publish(self, findings: list[Finding], now: float) -> None:
         for finding in findings:
@@ -266,19 +254,3 @@ def _verdict_on(window: Profile, expectations: Expectations) -> Verdict:
         if verdict.verdict == "no regression":
             return verdict
     return judge(expectations, window, POLICY)
-
-
-def _ratio(verdict: Verdict, with_stalls: bool) -> float:
-    return (verdict.ratio if with_stalls else verdict.lasting_ratio) or 1
-
-
-def _step(earlier: Verdict | None, later: Verdict, with_stalls: bool) -> float:
-    if earlier is None:
-        return 0
-    if len({one.lost_sight or one.overlap < POLICY.min_overlap for one in (earlier, later)}) > 1:
-        return math.inf
-    return abs(math.log(_ratio(later, with_stalls) / _ratio(earlier, with_stalls)))
-
-
-def _causes(verdict: Verdict) -> set[str]:
-    return {finding.cause for finding in verdict.findings}

@@ -7,6 +7,7 @@ from itertools import product
 import pytest
 
 from sidecar.model.records import Kernel
+from sidecar.pipeline.watch import SavedWatch, Watch
 from sidecar.store import baseline_file
 from sidecar.store.profiles import Profile, Times
 from tests.scenarios import cnn, layers, lengths, served, usual, varied
@@ -116,6 +117,32 @@ def test_the_end_of_contention_is_not_learned_together_with_it(harness):
     for data in (at_speed(2, 60) + at_speed(1, 100), *[at_speed(1, 70)] * 9):
         found = feed(harness, data, seconds=1)
     assert found["ratio"] == pytest.approx(1, abs=0.01)
+
+
+def ratio_after_profiles(*speeds, stalled=False):
+    """Of the recent window. `stalled` holds up a rare shape of each of the 800 layers."""
+    watch = Watch("default", SavedWatch(), learn_executions=50, max_kernels=10_000)
+    for number, speed in enumerate(speeds, 1):
+        profile = Profile()
+        for layer, rows in product(range(800), range(10, 20)):
+            kernel = Kernel("onnxruntime", "cpu", "Add", shape=f"f32[{rows}]", layer=f"n{layer}")
+            is_held_up = stalled and rows == 19
+            profile.add(
+                kernel, Times.alike(1 if rows == 19 else 40, speed * rows * (60 if is_held_up else 1) / 1e5)
+            )
+        watch.take(profile, now=number * 20, is_report=True)
+    return watch.verdict.ratio
+
+
+@pytest.mark.parametrize(
+    ("speeds", "ratio"), [((1.1, 1, 1.2), 1.2), ((1, 1.04, 1.2), 1.2), ((1, 1, 0.9, 1.1), 1.1)]
+)
+def test_only_the_cold_first_profile_gives_way_to_a_slightly_faster_one(speeds, ratio):
+    assert ratio_after_profiles(*speeds) == pytest.approx(ratio, abs=0.025)
+
+
+def test_a_lower_baseline_is_not_made_of_the_costliest_shapes_alone():
+    assert ratio_after_profiles(2, 2, 1, 1, 1, stalled=True) == pytest.approx(1, abs=0.03)
 
 
 def test_a_brief_fast_spell_does_not_lower_the_baseline(harness):
