@@ -14,8 +14,18 @@ from benchmarks import processes
 from benchmarks.verdicts.record import CONDITIONS, record
 from tests.support import ROOT, Harness, append, run
 
-TUNED_ON = ["distilbert", "distilgpt2", "resnet50", "minilm-onnx", "t5", "piper-onnx", "whisper"]
-KEPT_OUT = ["dinov2", "wav2vec2", "smollm2", "mpnet", "vit"]
+TUNED_ON = [
+    "distilbert",
+    "distilgpt2",
+    "resnet50",
+    "minilm-onnx",
+    "t5",
+    "piper-onnx",
+    "whisper",
+    "dinov2",
+    "vit",
+]
+KEPT_OUT = ["wav2vec2", "smollm2", "mpnet", "roberta", "flan_t5", "e5"]
 RECORDINGS = ROOT / ".tools/verdicts"
 
 

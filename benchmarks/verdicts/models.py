@@ -97,6 +97,21 @@ def vit():
     return lambda: model(torch.rand(1, 3, *random.choices(sizes, k=2)), interpolate_pos_encoding=True)
 
 
+def roberta():
+    model = pretrained("AutoModel", "FacebookAI/roberta-base")
+    return lambda: model(tokens(18))
+
+
+def flan_t5():
+    model = pretrained("AutoModelForSeq2SeqLM", "google/flan-t5-small")
+    return lambda: model.generate(tokens(30), min_new_tokens=1, max_new_tokens=random.randint(1, 5))
+
+
+def e5():
+    model = pretrained("AutoModel", "intfloat/e5-small-v2")
+    return lambda: model(tokens(24, batch=random.randint(1, 4)))
+
+
 def minilm_inputs():
     import numpy
 
@@ -114,7 +129,13 @@ def piper_inputs():
 
 TORCH = {
     model.__name__: model
-    for model in (distilbert, distilgpt2, resnet50, t5, dinov2, wav2vec2, whisper, smollm2, mpnet, vit)
+    for family in [
+        (distilbert, mpnet, roberta, e5),
+        (distilgpt2, smollm2, t5, flan_t5),
+        (resnet50, dinov2, vit),
+        (wav2vec2, whisper),
+    ]
+    for model in family
 }
 ONNX = {
     "minilm-onnx": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", minilm_inputs),

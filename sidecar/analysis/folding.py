@@ -18,16 +18,25 @@ MAX_LAYERS = 300  # that keep their name when their kernels are folded
 
 
 def fold(window: Profile, expectations: Expectations) -> None:
+    if len(window.times) > MAX_KERNELS:
+        by_cost = sorted(window.times.items(), key=lambda item: item[1].seconds)
+        _fold(window, [kernel for kernel, _ in by_cost[: -MAX_KERNELS // 2]], expectations)
+
+
+def fold_for_a_baseline(window: Profile, expectations: Expectations, max_kernels: int) -> None:
+    """The costliest shapes alone would make a bad baseline, since stalls have put many of them there."""
+    if len(window.times) > max_kernels:
+        _fold(window, window.by_worth()[2 * max_kernels // 3 :], expectations)
+
+
+def _fold(window: Profile, kernels: list[Kernel], expectations: Expectations) -> None:
     """A kernel of which nothing is expected keeps its name, so that a baseline can still learn it."""
-    if len(window.times) <= MAX_KERNELS:
-        return
-    costs = sorted(((times.seconds, kernel) for kernel, times in window.times.items()), key=itemgetter(0))
     by_layer: dict[str, float] = defaultdict(float)
-    for seconds, kernel in costs:
-        by_layer[kernel.layer] += seconds
+    for kernel, times in window.times.items():
+        by_layer[kernel.layer] += times.seconds
     layers = set(heapq.nlargest(MAX_LAYERS, by_layer, key=by_layer.__getitem__))
     groups = defaultdict(list)
-    for _, kernel in costs[: -MAX_KERNELS // 2]:
+    for kernel in kernels:
         if due := window.due.pop(kernel, None) or _due(kernel, window.times[kernel].count, expectations):
             layer = kernel.layer if kernel.layer in layers else ""
             has_changed = bool(due.other_type) or kernel.impl not in due.impls

@@ -86,7 +86,7 @@ def is_warmer(first_report: Profile, next_one: Verdict) -> bool:
 
 def lowered(baseline: Profile, trial: Profile, ratio: float) -> Profile:
     """The baseline was learned too slow. The trial replaces it, and other kinds of kernel are scaled down."""
-    result = trial.copy()
+    result = trial.without_due()
     shown, estimates = set(map(kernel_id, result.times)), Expectations(result.copy())
     for kernel, times in baseline.times.items():
         # An estimate from the trial is better than a time that stalls have spoiled.

@@ -116,8 +116,8 @@ class Watch:
         return rows
 
     def shrink(self, executions: Profile) -> None:
-        """Folding keeps only the costliest shapes, stalled ones first. No baseline can be made of those."""
-        if self._pinned is None and (self._is_cold or self._is_faster):
+        if self.expectations and self._pinned is None and (self._is_cold or self._is_faster):
+            folding.fold_for_a_baseline(executions, self.expectations, self._max_kernels)
             executions.limit(self._max_kernels)
         else:
             self._fold(executions)
@@ -168,6 +168,8 @@ class Watch:
         if verdict or self.verdict is None or self._is_worth_judging(now):
             self.verdict = verdict or _verdict_on(self.recent, self.expectations or expectations)
             self._unjudged, self._judged_at = 0, now
+        if self._earlier and self._earlier.findings and not self.verdict.findings:
+            self._trial = Profile()  # it has nothing left to prove, and would blur the next change
         if not self._trial.times:
             self._earlier = self.verdict
         # A few executions after a restart do not end the findings from before it.
@@ -225,7 +227,8 @@ class Watch:
         """Earlier executions no longer compare with it, so the window starts anew."""
         self.learned = learning.lowered(self.learned, trial, verdict.lasting_ratio or 1)
         self._expectations, self._trial, self._is_faster = None, Profile(), False
-        self._start_window(trial, now)
+        named = {kernel: times for kernel, times in trial.times.items() if kernel not in trial.due}
+        self._start_window(replace(trial, times=named, due={}), now)
 
     def _teach_baseline(self, expectations: Expectations, trial: Profile, verdict: Verdict) -> None:
         lesson = learning.lesson(expectations, trial, verdict, self._learn_executions)

@@ -792,6 +792,15 @@ def test_a_window_can_be_folded_again_and_again():
     assert not any("other" in one.shape for one in window.without_due().times)
 
 
+@pytest.mark.parametrize(("max_kernels", "is_folded"), [(4000, False), (300, True)])
+def test_folding_for_a_baseline_keeps_a_shape_of_each_layer_and_all_time_judged(max_kernels, is_folded):
+    expectations, window = Expectations(profile(layered())), profile(layered())
+    folding.fold_for_a_baseline(window, expectations, max_kernels)
+    assert len({one.layer for one in window.times if one not in window.due}) == 40
+    assert (bool(window.due), len(window.times) <= max_kernels) == (is_folded, True)
+    assert judge(expectations, window, Policy()).overlap == pytest.approx(1)
+
+
 def test_folding_spares_small_windows_and_what_the_baseline_must_yet_learn():
     assert not folded(layered(), layered(layers=15))[1].due
     assert B in folded(layered(), layered() | {B: [0.001]})[1].times

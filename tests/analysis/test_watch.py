@@ -141,6 +141,10 @@ def test_only_the_cold_first_profile_gives_way_to_a_slightly_faster_one(speeds, 
     assert ratio_after_profiles(*speeds) == pytest.approx(ratio, abs=0.025)
 
 
+def test_a_finding_that_has_faded_does_not_blur_the_next_one():
+    assert ratio_after_profiles(0.1, 0.1, 0.11, 0.103, 0.16) == pytest.approx(1.6, abs=0.03)
+
+
 def test_a_lower_baseline_is_not_made_of_the_costliest_shapes_alone():
     assert ratio_after_profiles(2, 2, 1, 1, 1, stalled=True) == pytest.approx(1, abs=0.03)
 
