@@ -168,7 +168,7 @@ def test_a_moment_at_a_slightly_other_speed_changes_nothing(harness, speed, for_
 
 def test_a_small_change_that_lasts_begins_a_finding_ends_it_and_lowers_the_baseline(harness):
     feed(harness, usual() * 10)
-    for speed, requests, ratio in [(1.14, 700, 1.14), (1, 2800, 1), (0.83, 4200, 1)]:
+    for speed, requests, ratio in [(1.14, 700, 1.14), (1.14, 7000, 1.14), (1, 2800, 1), (0.83, 4200, 1)]:
         for _ in range(requests // 350):
             found = feed(harness, at_speed(speed, 350), seconds=3)
         assert (bool(found["findings"]), found["ratio"]) == (ratio > 1, pytest.approx(ratio, abs=0.02))
