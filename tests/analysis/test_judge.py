@@ -137,6 +137,21 @@ def test_page_faults_excuse_a_copy_within_bounds():
     assert change.causes == ["perhaps page faults on fresh memory"]
 
 
+def test_an_unsure_op_is_put_down_to_page_faults_only_if_it_is_a_copy_and_nothing_visible_changed():
+    def row(op, threads):
+        old, new = (
+            profile(
+                {A: [30] * 50, op: [time] * 50}, runtimes={"onednn": RuntimeInfo("onednn", threads=count)}
+            )
+            for time, count in ((1, "2"), (1.5, threads))
+        )
+        change = verdict(old, new).ops[0]
+        return change.verdict, *change.causes
+
+    assert row(B, "2") == ("unsure", "unexplained")
+    assert row(COPY, "1") == ("unsure", "The banner changed: onednn threads: 2 -> 1")
+
+
 def test_copies_do_not_hide_an_even_slowdown_nor_does_a_sliver_beside_them_raise_one():
     assert found({A: [1] * 50, COPY: [1] * 50}, {A: [1.1] * 50, COPY: [1.1] * 50}) == [("", "unexplained")]
     assert found({A: [0.1] * 50, COPY: [1] * 50}, {A: [0.12] * 50, COPY: [1] * 50}) == []
@@ -815,6 +830,15 @@ def test_folded_kernels_keep_costly_layers_and_visible_changes_apart():
         old = layered(lengths=range(10, 30), **was) | layered(lengths=range(30, 110), impl="b" * bool(was))
         new = layered(lengths=range(10, 30), **change) | layered(lengths=range(30, 110), impl="b" * bool(was))
         assert {one.shape for one in folded(old, new)[1].due} == {"other shapes", "other shapes, changed"}
+
+
+def test_a_folded_layer_loses_its_name_once_others_cost_more():
+    many = layered(lengths=range(10, 16), layers=900)
+    window = folded(many, many)[1]
+    window.merge(profile(layered(lambda layer, rows: 100 * (layer % 3 == 0), range(10, 16), 900)))
+    folding.fold(window, Expectations(profile(many)))
+    layers = {one.layer for one in window.due}
+    assert "block0" in layers and "block2" not in layers
 
 
 def test_folded_kernels_keep_their_excuses_and_name_no_shape():
