@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 
 from sidecar import units
+from sidecar.analysis import causes
 from sidecar.analysis.matching import Row, Tally, view_of
 from sidecar.analysis.scenes import Scene, by_op, grouped
 from sidecar.analysis.verdicts import Cause, Finding
@@ -73,7 +74,7 @@ def _within_op(scene: Scene, rows: list[Row]) -> Finding | None:
     finding.lost_seconds = min(finding.lost_seconds, op.seconds - op.expected)
     finding.lost_share = finding.lost_seconds / scene.expected_seconds
     finding.runtime, finding.op = kernels[0].runtime, kernels[0].op
-    layers = {kernel.layer for kernel in kernels}
+    layers = {row.kernel.layer for row in _visibly_changed(part) or part}
     finding.layer = _only(layers) or _only(set(map(repeated_layer, layers)))
     finding.kernel = _only({"" if row.due else row.kernel.name for row in part})
     if len(part) < len(rows) and not (finding.layer or finding.kernel):
@@ -94,6 +95,13 @@ def _slower_part(scene: Scene, rows: list[Row], lost: float) -> list[Row] | None
         if len(part) < len(rows) and _lost(part) >= STANDS_OUT * whole and scene.is_slower(part):
             return part
     return rows if op_is_slower else None
+
+
+def _visibly_changed(part: list[Row]) -> list[Row]:
+    """The rows that give a part its cause, if any do. They name the layer, however slow the rest is."""
+    losing = [row for row in part if row.lost_seconds > 0]
+    changed = list(filter(causes.visible_change, losing))
+    return changed if _lost(changed) > causes.MAIN_SHARE * _lost(losing) else []
 
 
 def _worst(rows: list[Row], key: Callable[[Row], Hashable]) -> list[Row]:

@@ -867,6 +867,20 @@ def test_a_layer_that_runs_an_op_more_often_is_new_work(shape):
     assert found(sometimes, sampled("f32[8x8]", 12))[0][1] != "new_work"
 
 
+@pytest.mark.parametrize(("second", "layer"), [(4.5, "blocks.1.up"), (8, "blocks.*.up")])
+def test_the_layer_that_visibly_changed_is_named_beside_one_that_is_merely_slow(second, layer):
+    def blocks(repeats, *times):
+        return {
+            kernel(layer=f"blocks.{n}.up", repeats=repeats if n == 1 else 1): [time] * 50
+            for n, time in enumerate(times)
+        }
+
+    assert verdict(blocks(1, 1, 1), blocks(6, second, 6)).findings[0].layer == layer
+    gains = {kernel(layer="blocks.2.up", impl="x"): [0.9] * 50}
+    old = blocks(1, 1, 1) | {kernel(layer="blocks.2.up"): [1] * 50}
+    assert verdict(old, blocks(6, second, 6) | gains).findings[0].layer == layer
+
+
 def test_the_table_of_ops_agrees_with_the_findings():
     def table(old, new):
         return {op.op: (op.verdict, op.causes) for op in verdict(old, new).ops}

@@ -101,7 +101,9 @@ def test_a_slow_layer_a_quota_and_bf16_are_each_found_live(tmp_path, quota):
         assert scrape.sum("inference_layer_self_seconds_total", layer="blocks.1.up") > 0
 
         server.ask("/change/slow-layer", "POST")
-        finding = wait_for(lambda: first_finding(lambda one: one["op"]), 90)
+        finding = wait_for(
+            lambda: first_finding(lambda one: one["op"] and "more often" in one["evidence"]), 90
+        )
         assert (finding["op"], finding["layer"], finding["cause"]) == (
             "aten::linear",
             "blocks.1.up",
