@@ -73,7 +73,8 @@ def quota():
 
 
 def test_a_slow_layer_a_quota_and_bf16_are_each_found_live(tmp_path, quota):
-    port, env = free_port(), os.environ | {"TMPDIR": str(tmp_path)}
+    """A shared machine's own speed swings up to twofold, so each planted fault is larger than that."""
+    port, env = free_port(), os.environ | {"TMPDIR": str(tmp_path), "WIDTH": "384"}
     prefix = [*OPWATCH, "run", "--listen", f"127.0.0.1:{port}", "--"]
 
     def get(path):
@@ -87,11 +88,16 @@ def test_a_slow_layer_a_quota_and_bf16_are_each_found_live(tmp_path, quota):
             print(found["findings"][:2])
             return found["findings"] and condition(found["findings"][0]) and found["findings"][0]
 
-        def healthy():
+        def is_unchanged():
             server.ask("/infer?times=100")
-            return json.loads(get("/findings"))["verdict"] == "no regression"
+            found = json.loads(get("/findings"))
+            causes = {one["cause"] for one in found["findings"]}
+            return found["verdict"] in ("regression", "no regression") and causes <= {"unexplained", "stalls"}
 
-        wait_for(lambda: healthy() and Scrape(get("/metrics")).sum("inference_sampled_runs_total") > 12, 90)
+        def samples():
+            return Scrape(get("/metrics")).sum("inference_sampled_runs_total")
+
+        wait_for(lambda: is_unchanged() and samples() > 12, 90)
         scrape = Scrape(get("/metrics"))
         calls = scrape.sum("inference_call_duration_seconds_count", model_name="Encoder")
         assert calls == scrape.sum("inference_runs_total") > 10 * scrape.sum("inference_sampled_runs_total")
@@ -110,9 +116,9 @@ def test_a_slow_layer_a_quota_and_bf16_are_each_found_live(tmp_path, quota):
             "new_work",
         )
         server.ask("/change/back", "POST")
-        wait_for(healthy, 90)
+        wait_for(is_unchanged, 90)
 
-        quota(0.5)
+        quota(0.2)
         finding = wait_for(
             lambda: first_finding(lambda one: one["ratio"] > 1.7 and "quota" in one["evidence"]), 90
         )

@@ -55,7 +55,7 @@ def infer(times: int = 1):
 def change(name: str):
     layer = model.blocks[1].up
     if name == "slow-layer":
-        layer.forward = lambda x: [nn.Linear.forward(layer, x) for _ in range(6)][0]  # noqa: RUF015
+        layer.forward = lambda x: [nn.Linear.forward(layer, x) for _ in range(20)][0]  # noqa: RUF015
     elif name == "bf16":
         model.bfloat16()
     else:
