@@ -127,16 +127,8 @@ def piper_inputs():
     return {"input": ids, "input_lengths": numpy.array([ids.shape[1]]), "scales": scales}
 
 
-TORCH = {
-    model.__name__: model
-    for family in [
-        (distilbert, mpnet, roberta, e5),
-        (distilgpt2, smollm2, t5, flan_t5),
-        (resnet50, dinov2, vit),
-        (wav2vec2, whisper),
-    ]
-    for model in family
-}
+TEXT = (distilbert, mpnet, roberta, e5, distilgpt2, smollm2, t5, flan_t5)
+TORCH = {model.__name__: model for model in (*TEXT, resnet50, dinov2, vit, wav2vec2, whisper)}
 ONNX = {
     "minilm-onnx": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", minilm_inputs),
     "piper-onnx": (

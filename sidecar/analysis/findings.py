@@ -70,10 +70,10 @@ def _within_op(scene: Scene, rows: list[Row]) -> Finding | None:
     part = _slower_part(scene, rows, lost)
     if part is None:
         return None
-    finding, op, kernels = _finding(scene, part), Tally.of(rows), [row.kernel for row in part]
+    finding, op = _finding(scene, part), Tally.of(rows)
     finding.lost_seconds = min(finding.lost_seconds, op.seconds - op.expected)
     finding.lost_share = finding.lost_seconds / scene.expected_seconds
-    finding.runtime, finding.op = kernels[0].runtime, kernels[0].op
+    finding.runtime, finding.op = part[0].kernel.runtime, part[0].kernel.op
     layers = {row.kernel.layer for row in _visibly_changed(part) or part}
     finding.layer = _only(layers) or _only(set(map(repeated_layer, layers)))
     finding.kernel = _only({"" if row.due else row.kernel.name for row in part})

@@ -25,8 +25,8 @@ def fold(window: Profile, expectations: Expectations) -> None:
 
 def fold_for_a_baseline(window: Profile, expectations: Expectations, max_kernels: int) -> None:
     """The costliest shapes alone would make a bad baseline, since stalls have put many of them there."""
-    if len(window.times) > max_kernels:
-        _fold(window, window.by_worth()[2 * max_kernels // 3 :], expectations)
+    if surplus := window.surplus(max_kernels):
+        _fold(window, surplus, expectations)
 
 
 def _fold(window: Profile, kernels: list[Kernel], expectations: Expectations) -> None:

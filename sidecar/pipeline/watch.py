@@ -156,9 +156,10 @@ class Watch:
             self._trial_at = now
         if not self.recent.times:
             self._start_window(self.recent, now)
-        for window, shrink in ((self._trial, self.shrink), (self.recent, self._fold)):
-            window.merge(fresh)
-            shrink(window)
+        self._trial.merge(fresh)
+        self.shrink(self._trial)
+        self.recent.merge(fresh)
+        self._fold(self.recent)
         evidence = self._evidence(self._trial)
         evidence = max(evidence, (now - self._trial_at) / TRIAL_SECONDS, is_report * CONFIRMING_TRIALS)
         verdict = None

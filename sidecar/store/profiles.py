@@ -204,10 +204,13 @@ class Profile(Struct):
             worths += [((n > 0, -seconds / (n + 1) ** 2), kernel) for n, (_, kernel) in enumerate(place)]
         return [kernel for _, kernel in sorted(worths, key=itemgetter(0))]
 
+    def surplus(self, limit: int) -> list[Kernel]:
+        """Past the limit, the third that is worth least."""
+        return self.by_worth()[2 * limit // 3 :] if len(self.times) > limit else []
+
     def limit(self, kernels: int) -> None:
-        """Past the limit, a third lose their names. Their time stays, and cannot be judged."""
-        if len(self.times) > kernels:
-            self._unname(self.by_worth()[2 * kernels // 3 :])
+        """The surplus loses its names. Its time stays, and cannot be judged."""
+        self._unname(self.surplus(kernels))
         if len(self.times) > kernels:  # the ops themselves are too many
             for kernel in [kernel for kernel in self.times if not kernel.name]:
                 self.add(Kernel(kernel.runtime, kernel.device, OTHER), self.times.pop(kernel))
